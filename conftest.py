@@ -11,9 +11,6 @@ from hypothesis import settings
 
 import hybrid_jax as hj
 
-if jax.__version__.startswith("0.10."):  # its older code generator compiles three times as fast
-    flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-    os.environ.setdefault("XLA_FLAGS", flags)
 jax.config.update("jax_num_cpu_devices", 2)
 if jax.__version__.startswith("0.10."):  # its older code generator compiles three times as fast
     flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"

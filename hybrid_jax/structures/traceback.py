@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from hybrid_jax.structures import kernels
 from hybrid_jax.structures.logspace import peak
 
 
@@ -19,7 +20,8 @@ class Traceback(NamedTuple):
 
     `options(state, step)` scores each choice [batch, choices] together with everything that could
     come before it, up to a constant. `advance(state, step, choice)` gives the next state and this
-    step's labels. A step with nothing to choose offers `only_option`.
+    step's labels. A step with nothing to choose offers `only_option`. With `fused`, both functions
+    are fit for the `kernels`.
     """
 
     state: Any
@@ -27,6 +29,11 @@ class Traceback(NamedTuple):
     options: Callable[[Any, Any], Float[Array, "batch choices"]]
     advance: Callable[[Any, Any, Int[Array, " batch"]], tuple[Any, Int[Array, " batch"]]]
     solvable: Bool[Array, " batch"]
+    fused: bool = False
+
+    def greedy(self, options: Array) -> Array:
+        """The best choice."""
+        return kernels.argmax(options, 1) if self.fused else jax.lax.argmax(options, 1, jnp.int32)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -36,8 +43,8 @@ class Traceback(NamedTuple):
 
 class _Walk(NamedTuple):
     labels: Int[Array, "batch steps"]
-    choices: Int[Array, "steps batch"]
-    options: Float[Array, "steps batch choices"]
+    choices: Any = None  # [steps, batch], if recorded
+    options: Any = None  # [steps, batch, choices], likewise
 
 
 def only_option(options: Array, free: Bool[Array, " batch"]) -> Array:
@@ -46,25 +53,28 @@ def only_option(options: Array, free: Bool[Array, " batch"]) -> Array:
     return jnp.where(free[:, None], options, jnp.where(first, 0, -jnp.inf).astype(options.dtype))
 
 
-def _walk(traceback: Traceback, choose: Callable[[Array, Any], Array], hints: Any = None) -> _Walk:
+def _walk(
+    traceback: Traceback,
+    choose: Callable[[Array, Any], Array],
+    hints: Any = None,
+    *,
+    record: bool = False,
+) -> _Walk:
     def step(state: Any, inputs: Any) -> tuple[Any, _Walk]:
         here, hint = inputs
         options = traceback.options(state, here)
         choice = choose(options, hint)
         state, label = traceback.advance(state, here, choice)
-        return state, _Walk(label, choice, options)
+        return state, _Walk(label, choice, options) if record else _Walk(label)
 
-    _, walk = jax.lax.scan(step, traceback.state, (traceback.steps, hints), reverse=True)
+    scan: Any = kernels.scan if traceback.fused else jax.lax.scan
+    _, walk = scan(step, traceback.state, (traceback.steps, hints), reverse=True)
     return walk._replace(labels=jnp.where(traceback.solvable[:, None], walk.labels.T, -1))
-
-
-def _greedy(options: Array) -> Array:
-    return jax.lax.argmax(options, 1, jnp.int32)
 
 
 def best(traceback: Traceback) -> Int[Array, "batch steps"]:
     """The best labelling, from a max-product forward pass."""
-    return _walk(traceback, lambda options, _: _greedy(options)).labels
+    return _walk(traceback, lambda options, _: traceback.greedy(options)).labels
 
 
 def k_best(traceback: Traceback, k: int) -> Int[Array, "k batch steps"]:
@@ -76,7 +86,9 @@ def k_best(traceback: Traceback, k: int) -> Int[Array, "k batch steps"]:
     """
     steps, batch = traceback.shape
     position, example = jnp.arange(steps, dtype=jnp.int32)[:, None], jnp.arange(batch)
-    probe = jax.eval_shape(lambda: _walk(traceback, lambda options, _: _greedy(options)).options)
+    probe = jax.eval_shape(
+        lambda: _walk(traceback, lambda options, _: traceback.greedy(options), record=True).options
+    )
     width = probe.shape[-1]
 
     def visit(carry: Any, rank: Array) -> tuple[Any, Array]:
@@ -85,7 +97,12 @@ def k_best(traceback: Traceback, k: int) -> Int[Array, "k batch steps"]:
         turn, choice = jnp.divmod(detours[None, :, 0], width)
         copied = history[parents[:, 0], :, example].T
         forced = jnp.where(position > turn, copied, jnp.where(position == turn, choice, -1))
-        walk = _walk(traceback, lambda o, given: jnp.where(given < 0, _greedy(o), given), forced)
+        walk = _walk(
+            traceback,
+            lambda o, given: jnp.where(given < 0, traceback.greedy(o), given),
+            forced,
+            record=True,
+        )
 
         untaken = walk.choices[..., None] != jnp.arange(width, dtype=jnp.int32)[None, None]
         regret = peak(walk.options, -1) - walk.options

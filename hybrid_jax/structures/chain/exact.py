@@ -11,10 +11,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from hybrid_jax.structures.chain import scaled
-from hybrid_jax.structures.chain.trellis import Layout, Trellis, scan_edges
+from hybrid_jax.structures.chain.trellis import Layout, Trellis
 from hybrid_jax.structures.logspace import (
     freeze_forbidden,
-    in_blocks,
     log_matmul,
     logsumexp,
     peak,
@@ -70,7 +69,7 @@ def backward(trellis: Trellis) -> Messages:
 
 def _sweep(trellis: Trellis, step: Callable[..., tuple], *, reverse: bool) -> Messages:
     inputs = valid(trellis.unary), valid(trellis.boundary()), trellis.kept(), trellis.linked()
-    _, (values, shifts) = scan_edges(
+    _, (values, shifts) = Layout().scan_edges(
         step,
         jnp.zeros_like(trellis.unary[:, 0]),
         _arrange(valid(trellis.pairwise)),
@@ -100,40 +99,21 @@ def posterior(
     alpha = forward(trellis)
     gamma = marginals(trellis, alpha, backward(trellis))
     targets = jnp.where(trellis.linked()[..., None], gamma, 0)
-    arrange = scaled.layout(trellis).arrange
-    return scaled.Posterior(
-        log_partition(trellis, alpha),
-        arrange(gamma),
-        arrange(alpha.values)[:-1],
-        arrange(targets)[1:],
-    )
+    total = log_partition(trellis, alpha)
+    return scaled.Posterior(total, gamma, alpha.values[:, :-1], targets[:, 1:])
 
 
 def edge_expectation(
-    trellis: Trellis, sources: Array, targets: Array, values: Array, block: int = 1
+    trellis: Trellis, sources: Array, targets: Array, values: Array
 ) -> Float[Array, " batch"]:
     """As `scaled.edge_expectation`. An edge's marginal is p(from | to) * p(to).
 
-    The marginals of `block` positions are formed at a time.
+    The edges into one label are formed at a time.
     """
-    restore = scaled.layout(trellis).restore
-
-    def edge(source: Array, target: Array, value: Array, table: Array) -> Array:
-        origin = softmax(source[..., None] + table, -2)
-        return ((origin * value).sum(-2) * target).sum(-1)
-
-    sources, targets, tables = restore(sources), restore(targets), valid(trellis.pairwise)
-    if tables.shape[1] > 1:
-        return edge(sources, targets, values, tables).sum(1)
 
     @jax.checkpoint
-    def step(ends: tuple[Array, Array]) -> Array:
-        return in_blocks(edge, *ends, values[:, 0], tables[:, 0])
+    def into(label: Array) -> Array:
+        origin = softmax(sources + valid(trellis.pairwise[..., label]), -1)
+        return ((origin * values[..., label]).sum(-1) * targets[..., label]).sum(1)
 
-    def at_once(ends: tuple[Array, Array]) -> Array:
-        return edge(*ends, values[:, 0], tables[:, 0])
-
-    ends = _arrange(sources), _arrange(targets)
-    if block > 1:
-        return jax.lax.map(jax.checkpoint(at_once), ends, batch_size=block).sum(0)
-    return jax.lax.map(step, ends).sum(0)
+    return jax.lax.map(into, jnp.arange(sources.shape[-1])).sum(0)

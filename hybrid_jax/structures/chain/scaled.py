@@ -13,12 +13,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from hybrid_jax.structures.chain.trellis import Layout, Trellis, scan_edges
+from hybrid_jax.structures.chain.trellis import Layout, Trellis
 from hybrid_jax.structures.logspace import everywhere, peak, reciprocal
 
 
 class Forward(NamedTuple):
-    """The forward pass. Arrays over time are in the trellis's `layout`."""
+    """The forward pass. Arrays over time are in the layout that it was given."""
 
     log_partition: Float[Array, " batch"]
     alpha: Array  # p(label | the potentials so far)
@@ -37,17 +37,19 @@ class Backward(NamedTuple):
 
 
 class Posterior(NamedTuple):
-    """Marginals, and two arrays from which `edge_expectation` rebuilds the edges'; in `layout`."""
+    """Marginals, and two arrays from which `edge_expectation` rebuilds the edges'."""
 
     log_partition: Float[Array, " batch"]
-    marginals: Array
-    sources: Array
-    targets: Array
+    marginals: Float[Array, "batch positions labels"]
+    sources: Float[Array, "batch edges labels"]
+    targets: Float[Array, "batch edges labels"]
 
 
 def layout(trellis: Trellis) -> Layout:
-    """Up to about 18 labels, a fused multiply and sum beats calling the matrix-product library."""
-    return Layout.fastest(trellis, few_labels=18)
+    """The fastest. With enough work in a step, it pays to call the matrix-product library."""
+    batch, _, labels = trellis.unary.shape
+    large = len(trellis.pairwise) == 1 and labels > 40 and batch * labels**2 > 50_000
+    return Layout() if large else Layout.fastest(trellis)
 
 
 def _floor(trellis: Trellis) -> float:
@@ -64,36 +66,30 @@ def _transitions(trellis: Trellis) -> tuple[Array, Float[Array, "#batch #edges"]
     return jnp.exp(trellis.pairwise - shift), shift[..., 0, 0]
 
 
-def _product(axes: Layout, x: Array, table: Array) -> Array:
-    if axes.batch_last or table.shape[-3] != 1:
-        return (axes.pairs(x) * table).sum(axes.labels - 1)
-    return jnp.matmul(x, table[..., 0, :, :], precision="highest")
-
-
-def forward(trellis: Trellis) -> Forward:
+def forward(trellis: Trellis, axes: Layout) -> Forward:
     """alpha_t is proportional to (alpha_{t-1} @ transitions) * emission_t + floor."""
-    axes, floor = layout(trellis), _floor(trellis)
+    floor = _floor(trellis)
     kept, linked = axes.arrange(trellis.kept()), axes.arrange(trellis.linked())
     start_shift, end_shift = peak(trellis.start, 1), peak(trellis.end, 1)
     boundary = trellis._replace(start=trellis.start - start_shift, end=trellis.end - end_shift)
     unary = axes.arrange(trellis.unary)
-    shift = peak(unary, axes.labels)
+    shift = axes.peak(unary)
     emission = jnp.exp((unary - shift) + axes.arrange(boundary.boundary()))
     transitions, table_shift = _transitions(trellis)
 
-    def step(carry: tuple[Array, Array], table: Array, inputs: tuple[Array, ...]) -> tuple:
-        (alpha, weakest), (emission, kept, linked) = carry, inputs
-        message = jnp.where(linked, _product(axes, alpha, table), 1)
+    def step(carry: tuple[Array, ...], table: Array, inputs: tuple[Array, ...]) -> tuple:
+        (alpha, message, weakest), (emission, kept, linked) = carry, inputs
+        message = jnp.where(linked, message, 1)
         joint = message * emission + floor
         if trellis.mask is not None:
             joint = jnp.where(kept, joint, alpha)
-        scale = reciprocal(joint.sum(axes.labels, keepdims=True))
+        scale = reciprocal(axes.total(joint))
         alpha = joint * scale
-        return (alpha, jnp.minimum(weakest, message)), (alpha, scale)
+        return (alpha, axes.product(alpha, table), jnp.minimum(weakest, message)), (alpha, scale)
 
-    ones = jnp.ones_like(emission[0])
-    (_, weakest), (alpha, scale) = scan_edges(
-        step, (ones, ones), axes.arrange(transitions), (emission, kept, linked)
+    tables, ones = axes.arrange(transitions), jnp.ones_like(emission[0])
+    (*_, weakest), (alpha, scale) = axes.scan_edges(
+        step, (ones,) * 3, tables, (emission, kept, linked), leaving=True
     )
     nodes = jnp.where(kept, shift - jnp.log(scale), 0).sum((0, axes.labels))
     edges = jnp.where(trellis.linked()[:, 1:], table_shift, 0).sum(1)
@@ -101,33 +97,32 @@ def forward(trellis: Trellis) -> Forward:
     return Forward(nodes + edges + ends, alpha, emission, transitions, scale, weakest)
 
 
-def plainly_certified(trellis: Trellis, passed: Forward) -> Bool[Array, ""]:
+def plainly_certified(trellis: Trellis, axes: Layout, passed: Forward) -> Bool[Array, ""]:
     """A stricter test that needs no backward pass: beta is at most 1 / (the weakest message)."""
-    axes, (_, positions, labels) = layout(trellis), trellis.unary.shape
+    _, positions, labels = trellis.unary.shape
     gain = passed.scale.max((0, axes.labels)) / passed.weakest.min(axes.labels)
     return _negligible(positions * labels * _floor(trellis) * gain, passed.log_partition)
 
 
-def backward(trellis: Trellis, passed: Forward) -> Backward:
+def backward(trellis: Trellis, axes: Layout, passed: Forward) -> Backward:
     """beta_{t-1} = transitions @ (beta_t * emission_t), on the forward pass's scale."""
-    axes = layout(trellis)
     kept, linked = axes.arrange(trellis.kept()), axes.arrange(trellis.linked())
 
     def step(beta: Array, table: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
         emission, scale, linked = inputs
-        return jnp.where(linked, _product(axes, beta * (emission * scale), table), beta), beta
+        return jnp.where(linked, axes.product(beta * (emission * scale), table), beta), beta
 
     reverse = axes.transpose(axes.arrange(passed.transitions))
     inputs = passed.emission, passed.scale, linked
-    _, beta = scan_edges(step, jnp.ones_like(passed.alpha[0]), reverse, inputs, reverse=True)
+    _, beta = axes.scan_edges(step, jnp.ones_like(passed.alpha[0]), reverse, inputs, reverse=True)
     gain = jnp.where(kept, passed.scale * beta.sum(axes.labels, keepdims=True), 0)
     leak = _floor(trellis) * gain.sum(0, keepdims=True)
     return Backward(beta, leak, _negligible(leak, passed.log_partition))
 
 
-def posterior(trellis: Trellis, passed: Forward, back: Backward) -> Posterior:
+def posterior(trellis: Trellis, axes: Layout, passed: Forward, back: Backward) -> Posterior:
     """alpha * beta, less whatever the floor alone could have made."""
-    axes, beta = layout(trellis), back.beta
+    beta = back.beta
     kept, linked = axes.arrange(trellis.kept()), axes.arrange(trellis.linked())
     if len(beta) > 512:  # rounding drifts by about 1e-8 a step
         beta = beta * reciprocal((passed.alpha * beta).sum(axes.labels, keepdims=True))
@@ -135,9 +130,9 @@ def posterior(trellis: Trellis, passed: Forward, back: Backward) -> Posterior:
     real = joint > 2 * back.leak
     return Posterior(
         passed.log_partition,
-        jnp.where(real & kept, joint, 0),
-        jnp.where(real, passed.alpha, 0)[:-1],
-        jnp.where(real & linked, beta * (passed.emission * passed.scale), 0)[1:],
+        axes.restore(jnp.where(real & kept, joint, 0)),
+        axes.restore(jnp.where(real, passed.alpha, 0)[:-1]),
+        axes.restore(jnp.where(real & linked, beta * (passed.emission * passed.scale), 0)[1:]),
     )
 
 
@@ -148,14 +143,12 @@ def edge_expectation(
 
     An edge's marginal is source[from] * transition[from, to] * target[to], and is never formed.
     """
-    axes = layout(trellis)
     weighted = _transitions(trellis)[0] * values
-    if weighted.shape[:2] == (1, 1) and not axes.batch_last:
+    if weighted.shape[:2] == (1, 1):
         pushed = jnp.matmul(sources, weighted[0, 0], precision="highest")
     elif weighted.shape[1] == 1:
-        order = "tib,tjb->bij" if axes.batch_last else "tbi,tbj->bij"
-        counts = jnp.einsum(order, sources, targets, precision="highest")
+        counts = jnp.einsum("bti,btj->bij", sources, targets, precision="highest")
         return (counts * weighted[:, 0]).sum((1, 2))
     else:
-        pushed = _product(axes, sources, axes.arrange(weighted))
-    return (pushed * targets).sum((0, axes.labels))
+        pushed = (sources[..., None] * weighted).sum(-2)
+    return (pushed * targets).sum((1, 2))

@@ -9,24 +9,22 @@ from numpy.typing import NDArray
 from hybrid_jax.schemes import TagSet
 from hybrid_jax.structures.arrays import shifted
 from hybrid_jax.structures.chain import sums
-from hybrid_jax.structures.chain.trellis import Layout, Trellis, scan_edges
+from hybrid_jax.structures.chain.trellis import Layout, Trellis
 from hybrid_jax.structures.logspace import zero_forbidden
 from hybrid_jax.structures.products import log_product
 
 
 def _origins(trellis: Trellis, sources: NDArray[np.intp], targets: NDArray[np.intp]) -> Array:
     """p(the previous label is `sources` | this one is `targets`), for just those pairs."""
-    arrange = Layout().arrange
+    axes = Layout()
 
     def step(_: None, table: Array, alpha: Array) -> tuple[None, Array]:
         message = zero_forbidden(log_product(alpha[..., None], table, 1))
         return None, jnp.exp(alpha[:, sources] + table[:, sources, targets] - message[:, targets])
 
-    before = shifted(sums.log_filter(trellis)[0], -1, 1)
-    origins = Layout().restore(
-        scan_edges(step, None, arrange(trellis.pairwise), arrange(before))[1]
-    )
-    return jnp.where(trellis.linked()[..., None, None, None], origins, 0)
+    before = shifted(sums.log_filter(trellis, axes)[0], -1, 0)
+    _, origins = axes.scan_edges(step, None, axes.arrange(trellis.pairwise), before)
+    return jnp.where(trellis.linked()[..., None, None, None], axes.restore(origins), 0)
 
 
 def span_marginals(

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from hybrid_jax.schemes import TagSet
 from hybrid_jax.structures import checks, traceback
 from hybrid_jax.structures.arrays import flatten, label_rows, nonempty, pick, unflatten, with_rank
-from hybrid_jax.structures.chain import exact, parallel, spans, sums, viterbi
+from hybrid_jax.structures.chain import exact, parallel, scaled, spans, sums, viterbi
 from hybrid_jax.structures.chain.trellis import Trellis
 from hybrid_jax.structures.logspace import (
     common_offset,
@@ -126,18 +126,18 @@ class Chain(Structure):
         return total(self._trellis()).reshape(self.shape[:-2])
 
     def argmax(self) -> Int[Array, "*batch positions"]:
-        if self._parallel:
-            labels = parallel.argmax(self._for_ranking())
-            return unflatten(labels, self.shape[:-1])
-        return unflatten(traceback.best(self._best_traceback()), self.shape[:-1])
+        search = parallel.argmax if self._parallel else viterbi.argmax
+        return unflatten(search(self._for_ranking()), self.shape[:-1])
 
     def top_k(self, k: int) -> Int[Array, "k *batch positions"]:
-        return unflatten(traceback.k_best(self._best_traceback(), k), self.shape[:-1])
+        way_back = viterbi.best_traceback(self._for_ranking())
+        return unflatten(traceback.k_best(way_back, k), self.shape[:-1])
 
     def sample(self, key: PRNGKeyArray, n: int) -> Int[Array, "n *batch positions"]:
         trellis = jax.lax.stop_gradient(self._trellis())
-        alpha, log_partition = sums.log_filter(trellis)
-        way_back = viterbi.traceback(trellis, alpha, jnp.isfinite(log_partition))
+        axes = scaled.layout(trellis)
+        alpha, log_partition = sums.log_filter(trellis, axes)
+        way_back = viterbi.traceback(trellis, axes, alpha, jnp.isfinite(log_partition))
         return unflatten(traceback.sample(way_back, key, n), self.shape[:-1])
 
     @property
@@ -145,9 +145,6 @@ class Chain(Structure):
         if self.algorithm == "auto":
             return parallel.measured_faster(self.shape)
         return self.algorithm == "parallel"
-
-    def _best_traceback(self) -> traceback.Traceback:
-        return viterbi.best_traceback(self._for_ranking())
 
     def _for_ranking(self) -> Trellis:
         """Without any offset on a whole table, which would drown the other scores."""

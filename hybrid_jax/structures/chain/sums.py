@@ -10,33 +10,31 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Bool, Float
 
 from hybrid_jax.structures.chain import exact, parallel, scaled
-from hybrid_jax.structures.chain.trellis import Trellis
-from hybrid_jax.structures.logspace import spoil
+from hybrid_jax.structures.chain.trellis import Layout, Trellis, over_batch
+from hybrid_jax.structures.logspace import everywhere, spoil
 
 
-def log_filter(
-    trellis: Trellis,
-) -> tuple[Float[Array, "batch positions labels"], Float[Array, " batch"]]:
-    """Normalised log alpha, and log Z.
+def log_filter(trellis: Trellis, axes: Layout) -> tuple[Array, Float[Array, " batch"]]:
+    """Normalised log alpha, in the layout, and log Z.
 
     Given the next label, the floor's share of any label's probability is below 2**-26.
     """
-    axes, passed = scaled.layout(trellis), scaled.forward(trellis)
+    passed = scaled.forward(trellis, axes)
 
     def fast(alpha: Array) -> tuple[Array, Array]:
-        return axes.restore(jnp.log(alpha)), passed.log_partition
+        return jnp.log(alpha), passed.log_partition
 
     def slow() -> tuple[Array, Array]:
         alpha = exact.forward(trellis)
-        return alpha.values, exact.log_partition(trellis, alpha)
+        return axes.arrange(alpha.values), exact.log_partition(trellis, alpha)
 
     def checked() -> tuple[Array, Array]:
-        back = scaled.backward(trellis, passed)
+        back = scaled.backward(trellis, axes, passed)
         real = jnp.where(passed.alpha * back.beta > 2 * back.leak, passed.alpha, 0)
         return jax.lax.cond(back.certified, lambda: fast(real), slow)
 
     return jax.lax.cond(
-        scaled.plainly_certified(trellis, passed), lambda: fast(passed.alpha), checked
+        scaled.plainly_certified(trellis, axes, passed), lambda: fast(passed.alpha), checked
     )
 
 
@@ -44,25 +42,27 @@ def filtered(trellis: Trellis) -> Float[Array, "batch positions labels"]:
     """Normalised alpha. The backward pass cannot vouch for it: a lost path may lead, then die."""
 
     def fast() -> Array:
-        passed = scaled.forward(trellis)
-        alpha = scaled.layout(trellis).restore(passed.alpha)
+        alpha = Layout().restore(scaled.forward(trellis, Layout()).alpha)
         return jnp.where(alpha > jnp.finfo(alpha.dtype).tiny ** 0.5, alpha, 0)  # less the floor
 
     def slow() -> Array:
         return spoil(jnp.exp(exact.forward(trellis).values), trellis.invalid()[:, None, None])
 
-    attempt = scaled.forward(jax.lax.stop_gradient(trellis))
-    return jax.lax.cond(scaled.plainly_certified(trellis, attempt), fast, slow)
+    axes = scaled.layout(trellis)
+    attempt = scaled.forward(jax.lax.stop_gradient(trellis), axes)
+    return jax.lax.cond(scaled.plainly_certified(trellis, axes, attempt), fast, slow)
 
 
 @jax.custom_jvp
+@over_batch
 def log_partition(trellis: Trellis) -> Float[Array, " batch"]:
     """log Z. Its tangent is the marginals times the potentials' tangents."""
-    passed = scaled.forward(trellis)
+    axes = scaled.layout(trellis)
+    passed = scaled.forward(trellis, axes)
     certified = jax.lax.cond(
-        scaled.plainly_certified(trellis, passed),
+        scaled.plainly_certified(trellis, axes, passed),
         lambda: True,
-        lambda: scaled.backward(trellis, passed).certified,
+        lambda: scaled.backward(trellis, axes, passed).certified,
     )
     return jax.lax.cond(
         certified,
@@ -74,8 +74,7 @@ def log_partition(trellis: Trellis) -> Float[Array, " batch"]:
 def _tangent(
     trellis: Trellis, change: Trellis, result: scaled.Posterior, edges: Callable[..., Array]
 ) -> tuple[Array, Array]:
-    marginals = scaled.layout(trellis).restore(result.marginals)
-    tangent = jnp.zeros_like(result.log_partition)
+    marginals, tangent = result.marginals, jnp.zeros_like(result.log_partition)
     if not isinstance(change.unary, SymbolicZero):
         tangent += (marginals * change.unary).sum((1, 2))
     for values, marks in zip((change.start, change.end), trellis.ends(), strict=True):
@@ -90,7 +89,8 @@ def _tangent(
 @partial(log_partition.defjvp, symbolic_zeros=True)
 def _log_partition_jvp(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Array, Array]:
     result, certified = _posterior(*primals)
-    edges = partial(jax.lax.cond, certified, scaled.edge_expectation, exact.edge_expectation)
+    ways = scaled.edge_expectation, exact.edge_expectation
+    edges = partial(jax.lax.cond, everywhere(certified), *ways)
     return _tangent(*primals, *tangents, result, edges)
 
 
@@ -103,36 +103,39 @@ def parallel_log_partition(trellis: Trellis) -> Float[Array, " batch"]:
 @partial(parallel_log_partition.defjvp, symbolic_zeros=True)
 def _parallel_jvp(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Array, Array]:
     result = exact.posterior(*primals, parallel.forward, parallel.backward)
-    edges = partial(exact.edge_expectation, block=parallel.block_size(*primals))
-    return _tangent(*primals, *tangents, result, edges)
+    return _tangent(*primals, *tangents, result, exact.edge_expectation)
 
 
-def _attempt(trellis: Trellis) -> tuple[scaled.Forward, scaled.Backward]:
-    passed = scaled.forward(trellis)
-    return passed, scaled.backward(trellis, passed)
+def _attempt(trellis: Trellis, axes: Layout) -> tuple[scaled.Forward, scaled.Backward]:
+    passed = scaled.forward(trellis, axes)
+    return passed, scaled.backward(trellis, axes, passed)
 
 
 @jax.custom_jvp
-def _posterior(trellis: Trellis) -> tuple[scaled.Posterior, Bool[Array, ""]]:
-    passed, back = _attempt(trellis)
+@over_batch
+def _posterior(trellis: Trellis) -> tuple[scaled.Posterior, Bool[Array, " batch"]]:
+    """With whether it came from the fast path, which is so for all examples or for none."""
+    axes = scaled.layout(trellis)
+    passed, back = _attempt(trellis, axes)
     result = jax.lax.cond(
         back.certified,
-        lambda: scaled.posterior(trellis, passed, back),
+        lambda: scaled.posterior(trellis, axes, passed, back),
         lambda: exact.posterior(trellis),
     )
-    return result, back.certified
+    return result, jnp.full(len(trellis.unary), back.certified)
 
 
 @_posterior.defjvp
 def _posterior_jvp(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Any, Any]:
     # A failed attempt may hold inf, and 0 * inf would reach the gradient. So the attempt only
     # decides, and the path that is differentiated runs again inside the branch.
-    certified = _attempt(*jax.lax.stop_gradient(primals))[1].certified
+    certified = _attempt(*jax.lax.stop_gradient(primals), scaled.layout(*primals))[1].certified
 
     def fast(trellis: Trellis) -> scaled.Posterior:
-        return scaled.posterior(trellis, *_attempt(trellis))
+        return scaled.posterior(trellis, Layout(), *_attempt(trellis, Layout()))
 
     def chosen(trellis: Trellis) -> tuple[scaled.Posterior, Array]:
-        return jax.lax.cond(certified, fast, exact.posterior, trellis), certified
+        result = jax.lax.cond(certified, fast, exact.posterior, trellis)
+        return result, jnp.full(len(trellis.unary), certified)
 
     return jax.jvp(chosen, primals, tangents)

@@ -1,5 +1,6 @@
 """The form in which the chain's recursions take their input, and how they lay it out."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from hybrid_jax.structures import kernels, logspace
 from hybrid_jax.structures.logspace import count, is_invalid
 
 
@@ -29,9 +31,8 @@ class Trellis(NamedTuple):
         position = jnp.arange(size)[None]
         if self.mask is None:
             return position == 0, position == size - 1
-        first = jnp.where(self.mask, position, size).min(1, keepdims=True)
-        last = jnp.where(self.mask, position, -1).max(1, keepdims=True)
-        return position == first, position == last
+        first, last = (x.argmax(1, keepdims=True) for x in (self.mask, self.mask[:, ::-1]))
+        return self.mask & (position == first), self.mask & (position == size - 1 - last)
 
     def linked(self) -> Bool[Array, "#batch positions"]:
         """The positions that an edge enters."""
@@ -45,22 +46,65 @@ class Trellis(NamedTuple):
 
     def invalid(self) -> Bool[Array, " batch"]:
         """The examples with NaN or +inf in a kept potential."""
-        nodes = count(is_invalid(self.unary), (1, 2)) > 0
+        return (count(is_invalid(self.unary), (1, 2)) > 0) | self.invalid_links()
+
+    def invalid_links(self) -> Bool[Array, " #batch"]:
+        """The same, leaving out `unary`."""
         ends = (is_invalid(self.start) | is_invalid(self.end)).any(1) & self.kept().any(1)
         edges = is_invalid(self.pairwise).any((2, 3)) & self.linked()[:, 1:]
-        return nodes | ends | edges.any(1)
+        return ends | edges.any(1)
+
+
+def over_batch(function: Callable[[Trellis], Any]) -> Callable[[Trellis], Any]:
+    """Under `vmap`, make the mapped axis part of the batch, so that the loop is as fast as ever.
+
+    Every result must lead with the batch. The function is not differentiated.
+    """
+    mapped = jax.custom_batching.custom_vmap(function)
+
+    @mapped.def_vmap
+    def rule(size: int, varies: list[Trellis], trellis: Trellis) -> tuple[Any, Any]:
+        batch = trellis.unary.shape[-3]
+
+        def joined(x: Array, varies: bool) -> Array:
+            x = x if varies else x[None]
+            return jax.lax.collapse(jnp.broadcast_to(x, (size, batch, *x.shape[2:])), 0, 2)
+
+        if varies[0].pairwise or len(trellis.pairwise) > 1:  # tables would have to be copied
+            axes = jax.tree.map(lambda x: 0 if x else None, varies[0])
+            result = jax.vmap(function, (axes,))(trellis)
+        else:
+            others = (x._replace(pairwise=None) for x in (trellis, varies[0]))
+            result = mapped(jax.tree.map(joined, *others)._replace(pairwise=trellis.pairwise))
+            result = jax.tree.map(lambda x: x.reshape(size, batch, *x.shape[1:]), result)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return functools.wraps(function)(lambda trellis: mapped(trellis))
+
+
+def _cost(size: int) -> float:
+    """Instructions for an entry, in a loop that goes by eights, then a four, then singly."""
+    return (size // 8 + size % 8 // 4 + size % 4 + 1.5) / max(size, 1)
 
 
 class Layout(NamedTuple):
-    """Time-major arrays, with either the batch or the labels last, where SIMD lanes run."""
+    """Time-major arrays, with either the batch or the labels last, where SIMD lanes run.
+
+    If `fused`, the loop over them is one of the `kernels`.
+    """
 
     batch_last: bool = False
+    fused: bool = False
 
     @classmethod
-    def fastest(cls, trellis: Trellis, few_labels: int) -> "Layout":
-        """Batch last for a shared table of at most `few_labels`, if the batch fills the lanes."""
+    def fastest(cls, trellis: Trellis) -> "Layout":
+        """For a loop that is not differentiated."""
+        if not kernels.available(trellis):
+            return cls()
         batch, _, labels = trellis.unary.shape
-        return cls(len(trellis.pairwise) == 1 and labels <= few_labels and batch >= min(labels, 8))
+        # With the labels last, sums over them run one entry at a time.
+        cheaper = (labels + 2) * _cost(batch) < labels * _cost(labels) + 6
+        return cls(len(trellis.pairwise) == 1 and cheaper, True)
 
     @property
     def labels(self) -> int:
@@ -75,29 +119,62 @@ class Layout(NamedTuple):
         """Back to [batch, time, ...]."""
         return jnp.moveaxis(x, -1 if self.batch_last else 1, 0)
 
-    def pairs(self, x: Array) -> Array:
-        """A vector over `from` labels, shaped to meet a table. Reduce over axis `labels - 1`."""
-        return jnp.expand_dims(x, self.labels)
+    def by_example(self, x: Array) -> Array:
+        """One position's array as [batch, labels]."""
+        return x.T if self.batch_last else x
 
     def transpose(self, tables: Array) -> Array:
         """Swap `from` and `to`."""
         return tables.swapaxes(self.labels, self.labels - 1)
 
+    def total(self, x: Array) -> Array:
+        """The sum over labels."""
+        return kernels.total(x, self.labels) if self.fused else x.sum(self.labels, keepdims=True)
 
-def scan_edges(
-    step: Callable[[Any, Array, Any], tuple[Any, Any]],
-    carry: Any,
-    tables: Float[Array, "#edges ..."],
-    inputs: Any,
-    *,
-    reverse: bool = False,
-) -> tuple[Any, Any]:
-    """Scan `step(carry, table entering this position, inputs)` without copying a shared table.
+    def peak(self, x: Array) -> Array:
+        """The maximum over labels, to subtract."""
+        return (kernels.peak if self.fused else logspace.peak)(x, self.labels)
 
-    The first position has no edge and is handed some table all the same.
-    """
-    if len(tables) == 1:
-        table = tables[0]
-        return jax.lax.scan(lambda c, x: step(c, table, x), carry, inputs, reverse=reverse)
-    padded = jnp.concatenate([jnp.zeros_like(tables[:1]), tables])
-    return jax.lax.scan(lambda c, x: step(c, *x), carry, (padded, inputs), reverse=reverse)
+    def product(self, x: Array, table: Array) -> Array:
+        """The sum over `from` of x[from] * table[from, to]."""
+        if self.fused:
+            return self._fold(jnp.add, jnp.multiply, x, table)
+        if table.shape[-3] == 1:
+            return jnp.matmul(x, table[..., 0, :, :], precision="highest")
+        return (x[..., None] * table).sum(-2)
+
+    def max_product(self, x: Array, table: Array) -> Array:
+        """The maximum over `from` of x[from] + table[from, to]."""
+        if self.fused:
+            return self._fold(kernels.larger, jnp.add, x, table)
+        return (x[..., None] + table).max(-2)
+
+    def _fold(
+        self, plus: Callable[..., Array], times: Callable[..., Array], x: Array, table: Array
+    ) -> Array:
+        def term(label: Array) -> Array:
+            row = kernels.entry(table, label, self.labels - 1).squeeze(self.labels - 1)
+            return times(kernels.entry(x, label, self.labels), row)
+
+        return kernels.fold(plus, term, x.shape[self.labels])
+
+    def scan_edges(
+        self,
+        step: Callable[[Any, Array, Any], tuple[Any, Any]],
+        carry: Any,
+        tables: Float[Array, "#edges ..."],
+        inputs: Any,
+        *,
+        reverse: bool = False,
+        leaving: bool = False,
+    ) -> tuple[Any, Any]:
+        """Scan `step(carry, table entering this position, inputs)`; a shared table is not copied.
+
+        With `leaving`, it is the table entering the next. Where there is none, any is given.
+        """
+        scan: Any = kernels.scan if self.fused else jax.lax.scan
+        if len(tables) == 1:
+            table = tables[0]
+            return scan(lambda c, x: step(c, table, x), carry, inputs, reverse=reverse)
+        padded = jnp.pad(tables, [(0, 1) if leaving else (1, 0)] + [(0, 0)] * (tables.ndim - 1))
+        return scan(lambda c, x: step(c, *x), carry, (padded, inputs), reverse=reverse)

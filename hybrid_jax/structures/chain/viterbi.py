@@ -1,27 +1,19 @@
 """The max-product forward pass, and the way back through either kind of forward pass."""
 
-import functools
-
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Int
 
-from hybrid_jax.structures.chain.trellis import Layout, Trellis, scan_edges
-from hybrid_jax.structures.logspace import peak
-from hybrid_jax.structures.traceback import Traceback, only_option
+from hybrid_jax.structures import kernels
+from hybrid_jax.structures.chain.trellis import Layout, Trellis, over_batch
+from hybrid_jax.structures.logspace import is_invalid
+from hybrid_jax.structures.traceback import Traceback, best, only_option
 
-_FEW_LABELS = 48
 
-
-def _max_product(axes: Layout, best: Array, table: Array) -> Array:
-    """max over `from` of best[from] + table[from, to]."""
-    source = axes.labels - 1
-    if best.shape[axes.labels] > _FEW_LABELS:
-        return (axes.pairs(best) + table).max(source)
-    # Written out, the step fuses into one kernel; `where` is cheaper than a max that tracks NaN.
-    rows = zip(
-        jnp.unstack(axes.pairs(best), axis=source), jnp.unstack(table, axis=source), strict=True
-    )
-    return functools.reduce(lambda a, b: jnp.where(a > b, a, b), (x + row for x, row in rows))
+@over_batch
+@kernels.as_one
+def argmax(trellis: Trellis) -> Int[Array, "batch positions"]:
+    """The best labelling."""
+    return best(best_traceback(trellis))
 
 
 def best_traceback(trellis: Trellis) -> Traceback:
@@ -29,38 +21,42 @@ def best_traceback(trellis: Trellis) -> Traceback:
 
     No back-pointers are kept: an argmax in this loop costs many times the max.
     """
-    axes = Layout.fastest(trellis, few_labels=_FEW_LABELS)
+    axes = Layout.fastest(trellis)
     start = axes.arrange(trellis.start[:, None])[0]
 
-    def step(best: Array, table: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
-        unary, kept, linked = inputs
-        message = jnp.where(linked, _max_product(axes, best, table), start)
+    def step(carry: tuple[Array, ...], table: Array, inputs: tuple[Array, ...]) -> tuple:
+        (best, message, worst), (unary, kept, linked) = carry, inputs
+        message = jnp.where(linked, message, start)
         # Kept near 0, with the large terms cancelling first, so that close paths stay apart.
-        new = (unary - peak(message + unary, axes.labels)) + message
+        new = (unary - axes.peak(message + unary)) + message
         best = new if trellis.mask is None else jnp.where(kept, new, best)
-        return best, best
+        worst = jnp.where(is_invalid(unary), jnp.inf, worst)
+        return (best, axes.max_product(best, table), worst), best
 
     inputs = tuple(map(axes.arrange, (trellis.unary, trellis.kept(), trellis.linked())))
-    first = jnp.zeros_like(inputs[0][0])
-    best = axes.restore(scan_edges(step, first, axes.arrange(trellis.pairwise), inputs)[1])
-    solvable = (best[:, -1] + trellis.end > -jnp.inf).any(1) & ~trellis.invalid()
-    end = trellis.end - peak(trellis.end, 1)
-    return traceback(trellis, best, solvable)._replace(
-        state=jnp.broadcast_to(end, best[:, 0].shape)
+    tables, zeros = axes.arrange(trellis.pairwise), jnp.zeros_like(inputs[0][0])
+    (last, _, worst), prefixes = axes.scan_edges(step, (zeros,) * 3, tables, inputs, leaving=True)
+    last = axes.by_example(last)
+    invalid = is_invalid(worst).any(axes.labels) | trellis.invalid_links()
+    solvable = (last + trellis.end > -jnp.inf).any(1) & ~invalid
+    end = trellis.end - Layout(fused=axes.fused).peak(trellis.end)
+    return traceback(trellis, axes, prefixes, solvable)._replace(
+        state=end + jnp.zeros_like(last), fused=axes.fused
     )
 
 
 def traceback(
-    trellis: Trellis, alpha: Float[Array, "batch positions labels"], solvable: Bool[Array, " batch"]
+    trellis: Trellis, axes: Layout, alpha: Array, solvable: Bool[Array, " batch"]
 ) -> Traceback:
     """Choose each label given the next kept one. The state is the scores of the edges into that."""
-    batch, positions, _ = alpha.shape
+    batch, positions, _ = trellis.unary.shape
     entering = trellis.pairwise.swapaxes(-1, -2)
     example = jnp.arange(batch) if len(entering) > 1 else 0
 
     def options(edges: Array, step: tuple[Array, ...]) -> Array:
         alpha, kept, _ = step
-        return alpha + edges if trellis.mask is None else only_option(alpha + edges, kept)
+        scores = axes.by_example(alpha) + edges
+        return scores if trellis.mask is None else only_option(scores, kept)
 
     def advance(edges: Array, step: tuple[Array, ...], label: Array) -> tuple[Array, Array]:
         _, kept, position = step
@@ -70,5 +66,5 @@ def traceback(
             return new, label
         return jnp.where(kept[:, None], new, edges), jnp.where(kept, label, -1)
 
-    steps = alpha.swapaxes(0, 1), trellis.kept().T, jnp.arange(positions, dtype=jnp.int32)
-    return Traceback(jnp.zeros_like(alpha[:, 0]), steps, options, advance, solvable)
+    steps = alpha, trellis.kept().T, jnp.arange(positions, dtype=jnp.int32)
+    return Traceback(jnp.zeros_like(trellis.unary[:, 0]), steps, options, advance, solvable)

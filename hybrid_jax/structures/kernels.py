@@ -1,0 +1,102 @@
+"""Loops that a CPU runs as one kernel.
+
+XLA launches each operation of a loop's body by itself, often on another thread, and for a small
+step that takes many times as long as the arithmetic. It compiles the very smallest loops whole.
+`scan` asks for the same, by the attribute with which XLA marks those.
+
+Such a loop cannot call a library. So its body must be free of matrix products, scatters, sorts and
+JAX's own reductions, in whose place this module has others; and it must not be differentiated,
+which would bring those back.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
+from jaxtyping import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_TESTED = ("0.10.", "0.11.", "0.12.")  # the attribute is not a documented one
+_UNROLL = 12  # terms whose constants still fit in a CPU's vector registers
+
+
+def available(arrays: Any) -> bool:
+    """Whether a kernel may take these. It cannot exchange their parts between devices."""
+    meshes = (jax.typeof(x).sharding.mesh for x in jax.tree.leaves(arrays))
+    whole = all(mesh.empty or mesh.are_all_axes_manual for mesh in meshes)
+    return whole and jax.default_backend() == "cpu" and jax.__version__.startswith(_TESTED)
+
+
+def as_one(function: Function) -> Function:
+    """The function, as one kernel where that is `available`."""
+
+    def call(*arguments: Any) -> Any:
+        if not available(arguments):
+            return function(*arguments)
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+
+        @jax.jit
+        def kernel(*operands: Any) -> Any:
+            # XLA aborts on an operand that it finds no use for, so all of them are handed back.
+            constants, arrays = operands = jax.lax.optimization_barrier(operands)
+            return jax.core.eval_jaxpr(traced.jaxpr, constants, *arrays), operands
+
+        results = kernel(traced.consts, jax.tree.leaves(arguments))
+        results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
+        results, _ = jax.lax.optimization_barrier(results)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return cast(Function, call)
+
+
+def scan(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, *, reverse: bool = False) -> Any:
+    """`jax.lax.scan`, as one kernel."""
+    return as_one(partial(jax.lax.scan, step, reverse=reverse))(carry, inputs)
+
+
+def fold(plus: Callable[[Array, Array], Array], term: Callable[[Any], Array], count: int) -> Array:
+    """term(0) + ... + term(count - 1), with the terms' entries side by side in the SIMD lanes.
+
+    XLA computes a short one again for each use, unless it is what a loop carries to its next step.
+    """
+    unroll = _UNROLL if count > 2 * _UNROLL else True
+    return jax.lax.fori_loop(1, count, lambda i, x: plus(x, term(i)), term(0), unroll=unroll)
+
+
+def entry(x: Array, index: Any, axis: int) -> Array:
+    """x at one index along an axis, which is kept."""
+    return jax.lax.dynamic_index_in_dim(x, index, axis % x.ndim, allow_negative_indices=False)
+
+
+def larger(a: Array, b: Array) -> Array:
+    """The maximum in one instruction, which may lose a NaN."""
+    return jax.lax.select(jax.lax.gt(a, b), a, b)
+
+
+def total(x: Array, axis: int) -> Array:
+    """The sum along an axis, which is kept."""
+    return fold(jax.lax.add, lambda i: entry(x, i, axis), x.shape[axis])
+
+
+def peak(x: Array, axis: int) -> Array:
+    """As `logspace.peak`, but it may lose a NaN."""
+    top = jax.lax.reduce(x, np.array(-np.inf, x.dtype), larger, (axis % x.ndim,))
+    return jnp.expand_dims(jnp.where(top == -jnp.inf, 0, top), axis)
+
+
+def argmax(x: Array, axis: int) -> Array:
+    """The first index of the maximum; any index if there is a NaN."""
+
+    def better(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        stays = jax.lax.ge(a[0], b[0])
+        return jax.lax.select(stays, a[0], b[0]), jax.lax.select(stays, a[1], b[1])
+
+    indices = jax.lax.broadcasted_iota(jnp.int32, x.shape, axis)
+    return jax.lax.reduce((x, indices), (np.array(-np.inf, x.dtype), np.int32(0)), better, (axis,))[
+        1
+    ]

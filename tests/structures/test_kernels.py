@@ -1,0 +1,62 @@
+"""The chain's one-kernel loops against the plain ones of accelerators and sharded arrays."""
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+import hybrid_jax as hj
+from hybrid_jax.structures import kernels
+from tests.enumeration import close, normal
+
+
+def sharded(x, *spec):
+    return jax.device_put(x, NamedSharding(Mesh(jax.devices(), "d"), PartitionSpec(*spec)))
+
+
+@jax.jit
+def answers(unary, pairwise, mask=None):
+    def total(unary, pairwise):
+        return hj.log_partition(hj.Chain(unary, pairwise, mask=mask)).sum()
+
+    value, gradients = jax.value_and_grad(total, (0, 1))(unary, pairwise)
+    return value, *gradients, hj.argmax(hj.Chain(unary, pairwise, mask=mask))
+
+
+def uses_kernels(*arguments):
+    return "xla_cpu_small_call" in answers.lower(*arguments).as_text()
+
+
+# Wide enough that XLA would hand a reduction to a library; each takes another layout or loop.
+@pytest.mark.parametrize(
+    ("shape", "tables", "masked", "spec"),
+    [
+        ((600, 40, 10), (), True, ("d",)),
+        ((2, 6, 38), (2, 5), True, (None, "d")),
+        ((32, 5, 62), (), False, (None, None, "d")),
+    ],
+)
+def test_kernels_agree_with_plain_loops_on_sharded_arrays(shape, tables, masked, spec):
+    unary, pairwise, noise = normal(0, shape, (*tables, *shape[-1:] * 2), shape[:2])
+    rest = pairwise, noise > -0.5 if masked else None
+    assert uses_kernels(unary, *rest) == kernels.available(())
+    assert not uses_kernels(sharded(unary, *spec), *rest)
+    for a, b in zip(answers(unary, *rest), answers(sharded(unary, *spec), *rest), strict=True):
+        close(a, b, 1e-3)
+
+
+@pytest.mark.parametrize("axes", [(0, None), (None, 0)])
+def test_a_mapped_axis_gives_what_a_loop_gives(axes):
+    stacks = normal(1, (3, 4, 6, 5), (3, 5, 5))
+    stacks[0][1] *= 300  # which only the fallback can sum
+    given = [x if axis == 0 else x[0] for x, axis in zip(stacks, axes, strict=True)]
+    together = jax.vmap(answers, axes)(*given)
+    for i in range(3):
+        alone = answers(*(x[i] if axis == 0 else x for x, axis in zip(given, axes, strict=True)))
+        for a, b in zip(together, alone, strict=True):
+            close(a[i], b, 1e-3)
+
+
+def test_a_kernel_may_ignore_an_operand():
+    x = np.arange(3.0, dtype=np.float32)
+    close(jax.jit(kernels.as_one(lambda a, b: a + 1))(x, -x), x + 1)
