@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from hybrid_jax.nn.convolution import windows
-from hybrid_jax.nn.layers import dense, dropout, uniform
+from hybrid_jax.nn.layers import DenseWeights, dropout, uniform
+from hybrid_jax.structures.arrays import shifted, with_rank
 
 
 class Subwords(NamedTuple):
@@ -49,10 +49,16 @@ class CharacterCNN(nn.Module):
 
     @nn.compact
     def __call__(self, characters: Int[Array, "*words length"]) -> Float[Array, "*words filters"]:
-        present = characters != 0
-        x = _embed(self.alphabet, self.size, "characters")(characters)
-        x = dense(self.filters, "convolution")(windows(x, present, self.width))
-        return nn.relu(jnp.where(present[..., None], x, -1).max(-2))
+        # The convolution of an embedding is a sum of table look-ups, one for each offset.
+        embedding = _embed(self.alphabet, self.size, "characters").embedding
+        embedding = jnp.asarray(embedding).at[0].set(0)
+        kernel, bias = DenseWeights(name="convolution")(self.width * self.size, self.filters)
+        x = sum(
+            jnp.take(embedding @ part, shifted(characters, i - self.width // 2, -1), 0)
+            for i, part in enumerate(jnp.split(kernel, self.width))
+        )
+        x = jnp.where((characters != 0)[..., None], x, -jnp.inf).max(-2)
+        return nn.relu(x + with_rank(bias, x.ndim))
 
 
 class TokenEmbedding(nn.Module):

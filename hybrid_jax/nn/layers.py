@@ -18,6 +18,15 @@ def dense(features: int, name: str, *, use_bias: bool = True) -> nn.Dense:
     return nn.Dense(features, use_bias=use_bias, kernel_init=fan_in_uniform, name=name)
 
 
+class DenseWeights(nn.Module):
+    """The kernel and the bias of a `dense` layer, for a caller that applies them its own way."""
+
+    @nn.compact
+    def __call__(self, inputs: int, outputs: int) -> tuple[Array, Array]:
+        kernel = self.param("kernel", fan_in_uniform, (inputs, outputs))
+        return kernel, self.param("bias", nn.initializers.zeros_init(), (outputs,))
+
+
 def row_keys(key: Array, rows: int) -> Array:
     """A key for each row. Rows that are dealt out to the devices along `AXIS` get the keys that
     they would have on one device, so training does not depend on how many there are.
