@@ -1,5 +1,6 @@
 """Networks from an image to a heat map for each joint."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
+from hybrid_jax.nn import winograd
 from hybrid_jax.nn.layers import dense
 
 STRIDE = 4  # pixels to a heat map's cell
@@ -29,10 +31,15 @@ class _Convolution(nn.Module):
     def __call__(self, x: Array) -> Array:
         shape = self.size, self.size, x.shape[-1], self.features
         kernel = self.param("kernel", nn.initializers.he_uniform(), shape)
-        padding, layout = [(self.size // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
-        x = jax.lax.conv_general_dilated(
-            x, kernel, (self.stride,) * 2, padding, dimension_numbers=layout
-        )
+        # An accelerator's library knows such methods itself. They need many channels and cells.
+        large = x.shape[-1] >= 32 and math.prod(x.shape[:-1]) >= 64
+        if (self.size, self.stride) == (3, 1) and large and jax.default_backend() == "cpu":
+            x = winograd.convolve(x, kernel)
+        else:
+            padding, layout = [(self.size // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+            x = jax.lax.conv_general_dilated(
+                x, kernel, (self.stride,) * 2, padding, dimension_numbers=layout
+            )
         if self.normalise:
             x = nn.GroupNorm(4, use_bias=False, use_scale=False)(x)
         gain = self.param("gain", nn.initializers.ones_init(), shape[-1:])

@@ -57,4 +57,9 @@ def join_hosts() -> None:
         jax.distributed.initialize(address, count, number, coordinator_bind_address=address)
     else:
         jax.distributed.initialize()
+    from hybrid_jax.training import devices, hosts
+
+    # A first exchange gives up after 30 s, and reading data may leave hosts further apart.
+    hosts.wait_for_all("joined")
+    devices.fetch(jax.numpy.zeros(devices.count()))
     sys.stdout = open(os.devnull if jax.process_index() else results, "w", encoding="utf-8")  # noqa: SIM115

@@ -17,7 +17,7 @@ from hybrid_jax.runs.folder import RunFolder
 from hybrid_jax.runs.load import load
 from hybrid_jax.runs.train import train
 from hybrid_jax.tasks.protocol import TaskConfig
-from hybrid_jax.training import devices
+from hybrid_jax.training import hosts
 from hybrid_jax.training.sections import Section
 
 logger = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ def _safe(name: str) -> str:
 
 def sweep(path: Path, changes: documents.Document, out: Path) -> str:
     """Train whatever has not finished, write results.md, .csv and .png, and return the table."""
-    if not devices.alone():
+    if not hosts.alone():
         raise UserError("A sweep runs on one host. Unset HYBRID_JAX_HOSTS.")
     plan = schema.validate(Sweep, documents.merge(documents.read(path), changes))
     runs = _configs(plan, documents.read(documents.locate(plan.base, path.parent)), out)

@@ -15,7 +15,7 @@ from hybrid_jax.data.files import write_atomically
 from hybrid_jax.errors import UserError, extra
 from hybrid_jax.runs.folder import CONFIG, CURVE, METRICS, VOCABULARIES, RunFolder
 from hybrid_jax.tasks.protocol import Experiment, TaskConfig
-from hybrid_jax.training import devices
+from hybrid_jax.training import hosts
 from hybrid_jax.training.learner import first_part
 from hybrid_jax.training.loop import CHECKPOINTS, fit
 from hybrid_jax.training.task import FROZEN, Params
@@ -42,10 +42,10 @@ def train(config: TaskConfig, out: Path, *, resume: bool = False) -> dict[str, A
         extra("tensorboardX", "tensorboard")
     experiment, params = _prepare(config)
     learner = experiment.learner(params)
-    devices.wait_for_all("checked")  # or another host might find this run in its way
+    hosts.wait_for_all("checked")  # or another host might find this run in its way
 
-    with folder.writing() if devices.leads() else contextlib.nullcontext():
-        if devices.leads():
+    with folder.writing() if hosts.leads() else contextlib.nullcontext():
+        if hosts.leads():
             _check_folder(folder, config, resume)  # another process may have begun meanwhile
             if folder.started:
                 _check_data(folder, experiment)
@@ -57,13 +57,13 @@ def train(config: TaskConfig, out: Path, *, resume: bool = False) -> dict[str, A
             logger.warning("Stopped. To go on, give the same command with --resume.")
             raise
         metrics = {"best_epoch": fitted.best["epoch"], "dev": fitted.best["dev"], **results}
-        if devices.leads():
+        if hosts.leads():
             folder.write_weights(fitted.params | {FROZEN: experiment.frozen()})
             folder.write_json(VOCABULARIES, vocabularies)
             _draw_curve(out / CURVE, fitted.history, experiment.selection.metric)
             folder.write_json(METRICS, metrics)
             shutil.rmtree(out / CHECKPOINTS)
-    devices.wait_for_all("written")
+    hosts.wait_for_all("written")
     logger.info("Wrote %s in %.0f s.", out, time.perf_counter() - began)
     return metrics
 

@@ -26,10 +26,18 @@ _UNROLL = 12  # terms whose constants still fit in a CPU's vector registers
 
 
 def available(arrays: Any) -> bool:
-    """Whether a kernel may take these. It cannot exchange their parts between devices."""
-    meshes = (jax.typeof(x).sharding.mesh for x in jax.tree.leaves(arrays))
-    whole = all(mesh.empty or mesh.are_all_axes_manual for mesh in meshes)
-    return whole and jax.default_backend() == "cpu" and jax.__version__.startswith(_TESTED)
+    """Whether a kernel may take these.
+
+    It cannot exchange their parts between devices, nor pass `shard_map`'s check of what varies.
+    """
+    if jax.default_backend() != "cpu" or not jax.__version__.startswith(_TESTED):
+        return False
+    types = map(jax.typeof, jax.tree.leaves(arrays))
+    return all(
+        (x.sharding.mesh.empty or x.sharding.mesh.are_all_axes_manual)
+        and not x.manual_axis_type.varying
+        for x in types
+    )
 
 
 def as_one(function: Function) -> Function:

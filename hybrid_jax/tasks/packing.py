@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from hybrid_jax.training import devices
+from hybrid_jax.training import devices, hosts
 
 
 class Pack(NamedTuple):
@@ -24,6 +24,15 @@ class Pack(NamedTuple):
     sequences: NDArray[np.int32]  # [parts, slots]
     starts: NDArray[np.int32]  # [parts, slots], in the part's flattened rows
     lengths: NDArray[np.int32]  # [parts, slots]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(rows, width)."""
+        return self.items.shape[1:]
+
+    def own(self) -> "Pack":
+        """The parts that this host feeds."""
+        return self if hosts.alone() else Pack(*(x[hosts.feeds()] for x in self))
 
     def members(self) -> list[int]:
         """The sequences in the batch, in order."""
@@ -99,12 +108,12 @@ def by_slot(
     """
     members: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
     for batch in packs:
-        members[batch.items.shape] += batch.members()
+        members[batch.shape] += batch.members()
     stacked = {shape: stack([targets[i] for i in group]) for shape, group in members.items()}
     rows = np.zeros(len(targets) + 1, int)  # an empty slot, numbered -1, gets the first target
     for group in members.values():
         rows[group] = range(len(group))
-    return lambda pack: jax.tree.map(lambda x: x[rows[pack.sequences]], stacked[pack.items.shape])
+    return lambda pack: jax.tree.map(lambda x: x[rows[pack.sequences]], stacked[pack.shape])
 
 
 def collect(packs: Sequence[Pack], count: int, compute: Callable[[Pack], Any]) -> list[Any]:

@@ -1,7 +1,4 @@
-"""Data parallelism: a batch has one part for each device, and each device runs the same code.
-
-With several hosts, every one runs the whole program and feeds only its own devices' parts.
-"""
+"""Data parallelism: a batch has one part for each device, and each device runs the same code."""
 
 from collections.abc import Callable, Hashable
 from functools import cache
@@ -14,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from hybrid_jax.errors import UserError
 from hybrid_jax.nn.layers import AXIS
+from hybrid_jax.training import hosts
 
 _SHARED, _SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 
@@ -28,25 +26,16 @@ def count() -> int:
     return _mesh().size
 
 
-def alone() -> bool:
-    """Whether there is just one host."""
-    return jax.process_count() == 1
-
-
-def leads() -> bool:
-    """Whether this is the host that writes."""
-    return jax.process_index() == 0
-
-
 def _place(tree: Any, spec: PartitionSpec) -> Any:
     sharding = NamedSharding(_mesh(), spec)
-    if alone():
+    if hosts.alone():
         return jax.device_put(tree, sharding)
 
     def place(x: Any) -> jax.Array:
         if isinstance(x, jax.Array) and not x.is_fully_addressable:
             return x
-        return jax.make_array_from_callback(np.shape(x), sharding, np.asarray(x).__getitem__)
+        shape = np.shape(x) if spec == _SHARED else (count(), *np.shape(x)[1:])
+        return jax.make_array_from_process_local_data(sharding, np.asarray(x), shape)
 
     return jax.tree.map(place, tree)
 
@@ -57,7 +46,7 @@ def replicate(tree: Any) -> Any:
 
 
 def split(tree: Any) -> Any:
-    """Each device's part of a batch, on that device."""
+    """Each device's part of a batch, on that device. A host may give all parts, or its own."""
     return _place(tree, _SPLIT)
 
 
@@ -68,15 +57,7 @@ def _gather() -> Callable[[Any], Any]:
 
 def fetch(tree: Any) -> Any:
     """Every device's results, as NumPy arrays on every host."""
-    return jax.device_get(tree if alone() else _gather()(split(tree)))
-
-
-def wait_for_all(name: str) -> None:
-    """Return once every host has come this far."""
-    if not alone():
-        from jax.experimental.multihost_utils import sync_global_devices
-
-        sync_global_devices(name)
+    return jax.device_get(tree if hosts.alone() else _gather()(split(tree)))
 
 
 def spread(
@@ -100,7 +81,11 @@ def spread(
         check_vma=False,
     )
     compiled = jax.jit(mapped, donate_argnums=(0,) if updates else ())
-    return compiled if alone() else lambda shared, parts: compiled(replicate(shared), split(parts))
+    return (
+        compiled
+        if hosts.alone()
+        else lambda shared, parts: compiled(replicate(shared), split(parts))
+    )
 
 
 class Compiled:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from hybrid_jax.training import devices
+from hybrid_jax.training import hosts
 
 
 @contextmanager
@@ -25,7 +25,7 @@ def deferred() -> Iterator[threading.Event]:
         asked.set()
         restore()
 
-    if threading.current_thread() is threading.main_thread() and devices.alone():
+    if threading.current_thread() is threading.main_thread() and hosts.alone():
         for number in signal.SIGINT, signal.SIGTERM:
             if signal.getsignal(number) not in (signal.SIG_IGN, None):
                 previous[number] = signal.signal(number, ask)

@@ -17,7 +17,7 @@ from rich.progress import track
 
 from hybrid_jax.data.files import write_atomically
 from hybrid_jax.errors import UserError, extra
-from hybrid_jax.training import checkpoints, devices, interrupts
+from hybrid_jax.training import checkpoints, devices, hosts, interrupts
 from hybrid_jax.training.config import TrainConfig
 from hybrid_jax.training.learner import Learner, State
 from hybrid_jax.training.task import Params, Task
@@ -117,7 +117,7 @@ def _steps(
 
 
 def _save(folder: Path, epoch: int, arrays: Any, notes: Any) -> None:
-    if devices.leads():
+    if hosts.leads():
         checkpoints.save(folder / CHECKPOINTS, epoch, arrays, notes)
 
 
@@ -130,7 +130,7 @@ def _kept(task: Task, config: TrainConfig, history: list[dict[str, Any]]) -> dic
 
 
 def _write_logs(folder: Path, config: TrainConfig, history: list[dict[str, Any]]) -> None:
-    if not devices.leads():
+    if not hosts.leads():
         return
     write_atomically(folder / LOG, "".join(json.dumps(line) + "\n" for line in history))
     if config.tensorboard and history:

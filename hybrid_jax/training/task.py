@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 from jaxtyping import Array, Float, PRNGKeyArray
 
 Params = Any  # a tree of arrays, as Flax's `init` returns
-Batch = Any  # a tree of NumPy arrays, each with one part for every device along its first axis
+Batch = Any  # a tree of NumPy arrays, with a part for each of this host's devices on axis 0
 
 FROZEN = "frozen"  # the key, among a run's weights, of those that training left alone
 

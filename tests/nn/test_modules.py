@@ -5,6 +5,7 @@ import pytest
 
 import hybrid_jax as hj
 from hybrid_jax import nn
+from hybrid_jax.nn import winograd
 from tests.enumeration import close, normal
 
 KEY = jax.random.key(0)
@@ -122,3 +123,11 @@ def test_only_the_softmax_head_in_training_ignores_the_scheme(head, train, allow
     (features,) = normal(3, (2, 5))
     structure = HEADS[head].apply(randomised(HEADS[head], features), features, train=train)
     assert np.isfinite(hj.score(structure, np.array([[0, 2], [2, 2]]))).tolist() == [allowed] * 2
+
+
+@pytest.mark.parametrize("shape", [(3, 13, 18, 5), (1, 3, 4, 2)])
+def test_winograd_is_a_convolution(shape):
+    x, kernel = normal(0, shape, (3, 3, shape[-1], 4))
+    layout = "NHWC", "HWIO", "NHWC"
+    plain = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
+    close(jax.jit(winograd.convolve)(x, kernel), plain, 1e-4)

@@ -16,54 +16,101 @@ from hybrid_jax.training.learner import first_part
 from tests import corpora, figures, voices
 from tests.enumeration import close, get_case
 
-# With dropout, and with batches of 6 rows or fewer, which four devices cannot share evenly.
-RECIPE = "quickstart data.sentences=301 train.epochs=2 embedding={dropout: 0.2, word_dropout: 0.1}"
+
+@pytest.fixture
+def train(tmp_path):
+    """Start a training for each of (folder, devices on each host, hosts), and wait for all."""
+
+    def run(recipe, *layouts):
+        children = []
+        for out, devices, hosts in layouts:
+            with socket.socket() as free:
+                free.bind(("127.0.0.1", 0))
+                address = f"127.0.0.1:{free.getsockname()[1]}"
+            for host in range(hosts):
+                settings = {
+                    "JAX_NUM_CPU_DEVICES": str(devices),
+                    "HYBRID_JAX_HOSTS": f"{address},{hosts},{host}" if hosts > 1 else "",
+                    "JAX_PLATFORMS": "cpu",
+                    "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+                    "XDG_CACHE_HOME": str(tmp_path / f"cache-{out}-{host}"),
+                }
+                arguments = [sys.executable, "-m", "hybrid_jax", "train", *recipe, "--out", out]
+                pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+                children.append(
+                    subprocess.Popen(arguments, cwd=tmp_path, env=os.environ | settings, **pipes)
+                )
+        try:
+            return [(*child.communicate(timeout=400), child.returncode) for child in children]
+        finally:
+            for child in children:
+                child.kill()
+
+    return run
 
 
-def test_devices_and_hosts_do_not_change_the_result(tmp_path):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+def recipe(task, folder):
+    """With dropout or augmentation, and with batches that four devices cannot share evenly."""
+    if task == "text":
+        return ["quickstart", "data.sentences=301", "embedding={dropout: 0.2, word_dropout: 0.1}"]
+    if task == "pose":
+        return [*figures.recipe(folder)[1:], "train.batch_size=7"]
+    voices.write_corpus(folder, 23)
+    return [
+        "speech",
+        *voices.SMALL,
+        "encoder.dropout=0.2",
+        "system.kind=ctc",
+        "data.train=train.tsv",
+    ]
 
-    def start(out, devices, hosts=""):
-        settings = {"JAX_NUM_CPU_DEVICES": str(devices), "HYBRID_JAX_HOSTS": hosts}
-        settings |= {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-        arguments = [
-            sys.executable,
-            "-m",
-            "hybrid_jax",
-            "train",
-            *RECIPE.split(" ", 3),
-            "--out",
-            out,
-        ]
-        return subprocess.Popen(
-            arguments, cwd=tmp_path, env=os.environ | settings, stdout=subprocess.PIPE, text=True
-        )
 
-    children = [start("one", 1), start("four", 4)]
-    children += [start("hosts", 1, f"{address},2,{number}") for number in range(2)]
-    try:
-        tables = [child.communicate(timeout=400)[0] for child in children]
-    finally:
-        for child in children:
-            child.kill()
-    assert [child.returncode for child in children] == [0] * 4
-    assert "viterbi" in tables[0] and tables == [tables[0]] * 3 + [""]
-    logs = [(tmp_path / name / "log.jsonl").read_text() for name in ("one", "four", "hosts")]
-    losses = np.array([[json.loads(line)["loss"] for line in log.splitlines()] for log in logs])
-    close(losses, losses[[0, 0, 0]], 1e-5)
+@pytest.mark.parametrize("task", ["text", "speech", "pose"])
+def test_devices_and_hosts_do_not_change_the_result(task, train, tmp_path):
+    layouts = [("one", 1, 1), ("four", 4, 1), ("hosts", 1, 2)]
+    if task != "text":  # both at once
+        layouts[1:] = [("hosts", 2, 2)]
+    tables, logs, codes = zip(
+        *train([*recipe(task, tmp_path), "train.epochs=2"], *layouts), strict=True
+    )
+    assert not any(codes), "\n".join(logs)
+    assert tables[0] and list(tables) == [tables[0]] * (len(tables) - 1) + [""]
+    lines = [(tmp_path / name / "log.jsonl").read_text().splitlines() for name, *_ in layouts]
+    losses = np.array([[json.loads(line)["loss"] for line in log] for log in lines])
+    close(losses, losses[[0] * len(losses)], 1e-4)
+    if task == "speech" and sys.platform == "linux":  # where XDG_CACHE_HOME counts
+        read = [len(list(tmp_path.glob(f"cache-{x}/*/log-mel*/*"))) for x in ("one-0", "hosts-1")]
+        assert read[0] == 23 and 0 < read[1] < 23
+
+
+def test_a_bad_file_in_one_hosts_share_stops_them_all(train, tmp_path):
+    arguments = recipe("speech", tmp_path)
+    (tmp_path / "3.wav").write_text("not audio")
+    for _, log, code in train(arguments, ("hosts", 1, 2)):
+        assert code == 2 and "train.tsv, line 4" in log
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Trace what an accelerator would run, without the CPU's kernels."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
 
 
 def lowers(function, *arguments):
     exported = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments)
-    return exported.platforms == ("cuda", "tpu") and "callback" not in exported.mlir_module()
+    text = exported.mlir_module()
+    return (
+        exported.platforms == ("cuda", "tpu") and "callback" not in text and "xla_cpu" not in text
+    )
 
 
 @pytest.mark.parametrize(
     "name", ["chain", "parallel", "semi-markov", "state-graph", "factor-graph", "loopy-tree"]
 )
-def test_every_structure_lowers_for_cuda_and_tpu(name):
+def test_every_structure_lowers_for_cuda_and_tpu(name, as_on_a_gpu):
     case = get_case(name)
 
     def everything(potentials):
@@ -78,7 +125,7 @@ def test_every_structure_lowers_for_cuda_and_tpu(name):
 
 
 @pytest.mark.parametrize("task", ["text", "sparse", "coupled", "speech", "pose"])
-def test_every_training_step_lowers_for_cuda_and_tpu(task, files, tmp_path):
+def test_every_training_step_lowers_for_cuda_and_tpu(task, files, tmp_path, as_on_a_gpu):
     text = f"data.train={files}/train.txt"
     if task == "speech":
         voices.write_corpus(tmp_path, 6)

@@ -59,9 +59,10 @@ def log_partition(trellis: Trellis) -> Float[Array, " batch"]:
     """log Z. Its tangent is the marginals times the potentials' tangents."""
     axes = scaled.layout(trellis)
     passed = scaled.forward(trellis, axes)
+    plainly = scaled.plainly_certified(trellis, axes, passed)
     certified = jax.lax.cond(
-        scaled.plainly_certified(trellis, axes, passed),
-        lambda: True,
+        plainly,
+        lambda: plainly,
         lambda: scaled.backward(trellis, axes, passed).certified,
     )
     return jax.lax.cond(

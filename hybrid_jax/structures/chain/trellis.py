@@ -74,7 +74,8 @@ def over_batch(function: Callable[[Trellis], Any]) -> Callable[[Trellis], Any]:
             axes = jax.tree.map(lambda x: 0 if x else None, varies[0])
             result = jax.vmap(function, (axes,))(trellis)
         else:
-            others = (x._replace(pairwise=None) for x in (trellis, varies[0]))
+            both: Any = trellis, varies[0]
+            others = (x._replace(pairwise=None) for x in both)
             result = mapped(jax.tree.map(joined, *others)._replace(pairwise=trellis.pairwise))
             result = jax.tree.map(lambda x: x.reshape(size, batch, *x.shape[1:]), result)
         return result, jax.tree.map(lambda _: True, result)

@@ -76,8 +76,7 @@ class Runner:
             return self.network.apply({"params": params}, packed)
 
         def compute(pack: Pack) -> Any:
-            return query(
-                self.apply("network", network, corpus.packed(pack), shared=self.params), pack
-            )
+            packed = corpus.packed(pack.own())
+            return query(self.apply("network", network, packed, shared=self.params), pack)
 
         return collect(corpus.packs, len(corpus.examples), compute)

@@ -55,7 +55,7 @@ class PackedTraining(abc.ABC):
         return self.runner.network.init(key, part[0])["params"]
 
     def batch(self, index: int) -> tuple[Packed, Any]:
-        pack = self.corpus.packs[index]
+        pack = self.corpus.packs[index].own()
         return self.corpus.packed(pack), self._gold(pack.items_by_sequence())
 
     def describe(self, index: int) -> str:

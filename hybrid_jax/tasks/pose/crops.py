@@ -15,6 +15,7 @@ from hybrid_jax.data.keypoints import Person
 from hybrid_jax.errors import UserError
 from hybrid_jax.nn.images import MEAN
 from hybrid_jax.tasks.pose.settings import Augment
+from hybrid_jax.training import hosts
 
 _MARGIN = 1.2  # around a given box
 _GREY = tuple(round(255 * x) for x in MEAN)  # for what lies outside the image
@@ -28,14 +29,15 @@ class Crops(NamedTuple):
     scales: NDArray[np.float64]  # [people, 1, 1]
 
 
-def crop(people: Sequence[Person], size: int) -> Crops:
-    """Each person's box, or else the whole image, in the middle of a square."""
-    crops = Crops(
-        np.zeros((len(people), size, size, 3), np.uint8),
-        np.zeros((len(people), 1, 2)),
-        np.zeros((len(people), 1, 1)),
-    )
-    for i, person in enumerate(people):
+def crop(people: Sequence[Person], size: int, parts: NDArray[np.intp]) -> Crops:
+    """Each person's box, or else the whole image, in the middle of a square.
+
+    `parts` says which part of a batch each will be in. Only that part's host has the pixels.
+    """
+    pixels = np.zeros((len(people), size, size, 3), np.uint8)
+
+    def cut(i: int) -> list[float]:
+        person = people[i]
         image = images.decode(person.content(), person.image)
         if person.size not in (None, image.size):
             raise UserError(
@@ -50,8 +52,11 @@ def crop(people: Sequence[Person], size: int) -> Crops:
         square = image.reduce(factor).transform(
             (size, size), Image.Transform.AFFINE, affine, Image.Resampling.BICUBIC, fillcolor=_GREY
         )
-        crops.pixels[i], crops.corners[i], crops.scales[i] = np.asarray(square), corner, scale
-    return crops
+        pixels[i] = np.asarray(square)
+        return [*corner.tolist(), float(scale)]
+
+    places = np.reshape([get() for get in hosts.share_out(cut, len(people), parts)], (-1, 1, 3))
+    return Crops(pixels, places[..., :2], places[..., 2:])
 
 
 def move(

@@ -1,6 +1,6 @@
 """The pose network, and reading joints out of its heat maps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import flax.linen as linen
@@ -11,9 +11,10 @@ from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
 from hybrid_jax import nn
+from hybrid_jax.data.keypoints import Person
 from hybrid_jax.errors import known_decoder
 from hybrid_jax.structures.logspace import softmax
-from hybrid_jax.tasks.pose.crops import Crops
+from hybrid_jax.tasks.pose.crops import Crops, crop
 from hybrid_jax.tasks.pose.settings import Settings
 from hybrid_jax.training import devices
 from hybrid_jax.training.task import Params
@@ -78,6 +79,11 @@ class Engine:
     def decoder(self, name: str | None = None) -> str:
         """A decoder's name, checked; by default the config's."""
         return known_decoder(name or self.settings.decoder, self.decoders)
+
+    def crop(self, people: Sequence[Person]) -> Crops:
+        """People made ready for `heat_maps` and `decode`."""
+        parts = np.arange(len(people)) // _PART % devices.count()
+        return crop(people, self.settings.detector.size, parts)
 
     def _run(self, crops: Crops, name: str, query: Callable[[HeatMaps, HeatMaps], Any]) -> Any:
         def compute(params: Params, pixels: Array) -> Any:

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from hybrid_jax.data import metrics
 from hybrid_jax.data.keypoints import Person
 from hybrid_jax.errors import UserError
-from hybrid_jax.tasks.pose.crops import crop
 from hybrid_jax.tasks.pose.engine import Engine
 from hybrid_jax.tasks.protocol import Report
 
@@ -21,7 +20,7 @@ class Gold:
 
     def __init__(self, engine: Engine, people: Sequence[Person], name: str) -> None:
         self.engine, self.name, settings = engine, name, engine.settings
-        self.crops = crop(people, settings.detector.size)
+        self.crops = engine.crop(people)
         self.joints = np.array([person.joints for person in people])
         ((a, b),) = settings.skeleton.numbers((settings.skeleton.torso,))
         torso = np.linalg.norm(self.joints[:, a] - self.joints[:, b], axis=1, keepdims=True)

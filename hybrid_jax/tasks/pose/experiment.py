@@ -21,7 +21,7 @@ from hybrid_jax.tasks.pose.evaluation import Gold
 from hybrid_jax.tasks.pose.settings import Settings
 from hybrid_jax.tasks.protocol import Vocabularies
 from hybrid_jax.tasks.sources import Splits
-from hybrid_jax.training import devices
+from hybrid_jax.training import devices, hosts
 from hybrid_jax.training.learner import Learner, first_part, gradient_descent
 from hybrid_jax.training.task import Params, Selection
 
@@ -48,16 +48,18 @@ class PoseExperiment:
                 "detector.frozen: 5 is for adding an MRF to the run in train.init_from."
             )
 
-        self._crops = crops.crop(splits.train, settings.detector.size)
-        joints = np.array([person.joints for person in splits.train]) - self._crops.corners
-        self._joints = (joints / self._crops.scales / settings.detector.size).astype(np.float32)
         # The batches are the same however many devices share them; -1 fills each part up.
-        order, parts = np.random.default_rng(0).permutation(len(joints)), devices.count()
+        order, parts = np.random.default_rng(0).permutation(len(splits.train)), devices.count()
         self.num_batches = -(-len(order) // settings.train.batch_size)
-        self.batch_weight = max((~np.isnan(joints[..., 0])).sum(), 1) / self.num_batches
         slots = -(-min(settings.train.batch_size, len(order)) // parts) * parts
         filled = np.pad(order, (0, slots * self.num_batches - len(order)), constant_values=-1)
         self._batches = filled.reshape(-1, parts, self.num_batches).T
+
+        part_of = order.argsort() // self.num_batches % parts
+        self._crops = crops.crop(splits.train, settings.detector.size, part_of)
+        joints = np.array([person.joints for person in splits.train]) - self._crops.corners
+        self._joints = (joints / self._crops.scales / settings.detector.size).astype(np.float32)
+        self.batch_weight = max((~np.isnan(joints[..., 0])).sum(), 1) / self.num_batches
         try:
             jax.eval_shape(self.init, jax.random.key(0), first_part(self))
         except ValueError as error:
@@ -102,7 +104,7 @@ class PoseExperiment:
         return gradient_descent(self, settings.train, settings.seed, first, held)
 
     def batch(self, index: int) -> tuple[Any, Any]:
-        people = self._batches[index]
+        people = self._batches[index, hosts.feeds()]
         joints = np.where(people[..., None, None] >= 0, self._joints[people], np.float32("nan"))
         return self._crops.pixels[people], joints
 

@@ -15,7 +15,7 @@ from PIL import Image
 from hybrid_jax.data.files import read_bytes
 from hybrid_jax.data.keypoints import Person, labelled
 from hybrid_jax.errors import UserError
-from hybrid_jax.tasks.pose.crops import Crops, crop
+from hybrid_jax.tasks.pose.crops import Crops
 from hybrid_jax.tasks.pose.drawing import draw
 from hybrid_jax.tasks.pose.engine import Engine
 from hybrid_jax.tasks.pose.evaluation import Gold
@@ -73,9 +73,7 @@ class PoseModel:
         )
         if one or isinstance(pictures, str | os.PathLike | Image.Image):
             raise UserError("Give a list of images, not one.")
-        return crop(
-            list(itertools.starmap(_person, enumerate(pictures))), self.config.detector.size
-        )
+        return self._engine.crop(list(itertools.starmap(_person, enumerate(pictures))))
 
     def predict(self, pictures: Iterable[Any], *, decoder: str | None = None) -> NDArray[Any]:
         """[images, joints, 3]: x and y in pixels, and the probability of being near there."""
@@ -99,7 +97,7 @@ class PoseModel:
         decoder, people = self._engine.decoder(options.decoder), self.config.read(path)
         for first in range(0, len(people), _CHUNK):
             chunk = people[first : first + _CHUNK]
-            found = self._engine.decode(crop(chunk, self.config.detector.size))[decoder]
+            found = self._engine.decode(self._engine.crop(chunk))[decoder]
             for person, joints in zip(chunk, found, strict=True):
                 record: dict[str, Any] = {"image": person.image}
                 record |= {"box": person.box} if person.box else {}

@@ -147,7 +147,7 @@ class Decoding:
         found = self.engine.ask(corpus, decoder, search, self.engine.params.get("head", {}))
         results = []
         for recording, (labels, frames) in zip(corpus.recordings, found, strict=True):
-            edges = [*frames[labels >= 0].tolist(), len(recording.features)]
+            edges = [*frames[labels >= 0].tolist(), recording.frames]
             times = [self._step * frame for frame in edges]
             phones = [self.inventory.phones[label - 1] for label in labels[labels >= 0]]
             results.append(list(map(Timed, times, times[1:], phones)))

@@ -47,13 +47,17 @@ class Settings(TaskConfig):
     )
 
 
-def load(settings: Settings, inventory: Inventory, utterance: Utterance) -> Recording:
-    """A recording to train on: its words are known, and its audio is long enough for them."""
-    words = inventory.transcript(utterance)
-    recording = Recording(utterance, settings.features.of(utterance, cached=True))
-    if not utterance.phones:  # timed phones fit, as their times show
-        check_fits(recording, fewest_frames(words, settings.system.topology(inventory)))
-    return recording
+def load(settings: Settings, inventory: Inventory, utterances: list[Utterance]) -> list[Recording]:
+    """Recordings to train on: their words are known, and their audio is long enough for them."""
+
+    def checked(item: tuple[Utterance, Callable[[], Recording]]) -> Recording:
+        words, recording = inventory.transcript(item[0]), item[1]()
+        if not recording.utterance.phones:  # timed phones fit, as their times show
+            check_fits(recording, fewest_frames(words, settings.system.topology(inventory)))
+        return recording
+
+    recordings = settings.features.recordings(utterances, cached=True)
+    return settings.data.usable(zip(utterances, recordings, strict=True), checked)
 
 
 class Network(linen.Module):
@@ -71,7 +75,7 @@ class Network(linen.Module):
 
 
 class Corpus(NamedTuple):
-    """Recordings, packed, with their normalised features end to end."""
+    """Recordings, packed, with their normalised features end to end; 0 for other hosts'."""
 
     recordings: Sequence[Recording]
     packs: list[Pack]
@@ -103,16 +107,18 @@ class Engine:
         sizes: Sizes | None = None,
     ) -> Corpus:
         """Recordings made ready for the network."""
-        step, lengths = self.settings.features.step, [len(x.features) for x in recordings]
+        step, lengths = self.settings.features.step, [x.frames for x in recordings]
         frames, short = round(seconds / step), round(_SHORT_SECONDS / step)
         packs = pack(lengths, frames, devices.count(), sizes or self._sizes, short)
-        features = np.concatenate([x.features for x in recordings])
-        if features.shape[2:] != np.shape(self.inventory.mean):
-            raise UserError(
-                "features: these are not the features of the run that train.init_from names."
-            )
-        features -= np.array(self.inventory.mean, np.float32)
-        features /= np.array(self.inventory.deviation, np.float32)
+        mean, deviation = np.array([self.inventory.mean, self.inventory.deviation], np.float32)
+        features = np.zeros((sum(lengths), self.settings.features.stack, *mean.shape), np.float32)
+        ends = np.cumsum(lengths)
+        for i in (i for batch in packs for i in batch.own().members()):
+            if (own := recordings[i].features()).shape[2:] != mean.shape:
+                raise UserError(
+                    "features: these are not the features of the run that train.init_from names."
+                )
+            features[ends[i] - lengths[i] : ends[i]] = (own - mean) / deviation
         return Corpus(recordings, packs, features)
 
     def ask(
@@ -132,8 +138,7 @@ class Engine:
             return self.network.apply({"params": params["network"]}, packed)
 
         def compute(pack: Pack) -> Any:
-            return query(
-                self.apply("network", network, corpus.packed(pack), shared=self.params), pack
-            )
+            packed = corpus.packed(pack.own())
+            return query(self.apply("network", network, packed, shared=self.params), pack)
 
         return collect(corpus.packs, len(corpus.recordings), compute)

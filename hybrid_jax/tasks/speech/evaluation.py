@@ -1,14 +1,12 @@
 """Phone and word error rates, and the tuning of the acoustic scale."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from hybrid_jax.data.metrics import error_rates
 from hybrid_jax.data.speech import Utterance
 from hybrid_jax.tasks.protocol import Report
 from hybrid_jax.tasks.speech.decoding import Decoding, Unit
 from hybrid_jax.tasks.speech.engine import Engine, load
-from hybrid_jax.tasks.speech.recordings import Recording
 
 METRICS: dict[Unit, str] = {"phones": "per", "words": "wer"}
 # The same for every system, or an untuned one would lose for that reason alone.
@@ -17,13 +15,9 @@ _SCALES = (0.01, 0.02, 0.035, 0.06, 0.1, 0.17, 0.3, 0.5, 0.7, 1.0, 1.5, 2.5)
 
 def checked_dev(engine: Engine, utterances: list[Utterance]) -> list[Utterance]:
     """Development data that was split from the training data is held to the same standard."""
-    data = engine.settings.data
-    if data.dev:
+    if engine.settings.data.dev:
         return utterances
-    return [
-        x.utterance
-        for x in data.usable(utterances, partial(load, engine.settings, engine.inventory))
-    ]
+    return [x.utterance for x in load(engine.settings, engine.inventory, utterances)]
 
 
 class Gold:
@@ -35,8 +29,8 @@ class Gold:
             "phones": [engine.inventory.reference(x) for x in utterances],
             "words": [[word.casefold() for word in x.words or ()] for x in utterances],
         }
-        features = engine.settings.features
-        self.corpus = engine.corpus([Recording(x, features.of(x, cached=True)) for x in utterances])
+        recordings = engine.settings.features.recordings(utterances, cached=True)
+        self.corpus = engine.corpus([get() for get in recordings])
 
     def errors(self, decoder: str, unit: Unit, scale: float | None = None) -> dict[str, float]:
         """One error rate, with its substitutions, deletions and insertions."""

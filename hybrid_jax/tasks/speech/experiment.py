@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import logging
-from functools import partial
 from typing import Any
 
 import jax
@@ -45,7 +44,7 @@ class SpeechExperiment:
         else:
             self.inventory = Inventory.of(splits.train + splits.dev, splits.lexicon)
 
-        recordings = data.usable(splits.train, partial(load, settings, self.inventory))
+        recordings = load(settings, self.inventory, splits.train)
         if not vocabularies:
             self.inventory.count(recordings)
         uses_times = isinstance(self.system, systems.Frames | systems.GMM)
@@ -56,7 +55,7 @@ class SpeechExperiment:
 
         self.engine = Engine(settings, self.inventory)
         self.decoder = self.engine.decoder()
-        frames = sum(len(recording.features) for recording in train)
+        frames = sum(recording.frames for recording in train)
         seconds = min(settings.train.batch_seconds, frames * step / _FEWEST_STEPS)
         self.corpus = self.engine.corpus(train, seconds, Sizes())
         self._targets = by_slot(self.corpus.packs, targets, self.system.stack)
@@ -95,7 +94,7 @@ class SpeechExperiment:
         return learner
 
     def batch(self, index: int) -> tuple[Packed, Any]:
-        pack = self.corpus.packs[index]
+        pack = self.corpus.packs[index].own()
         return self.corpus.packed(pack), self._targets(pack)
 
     def describe(self, index: int) -> str:
@@ -142,7 +141,7 @@ class SpeechExperiment:
             corpus = self.dev.corpus
             outputs = self.engine.run(corpus, lambda x, _: self.system.observations(x))
             pairs = zip(outputs, corpus.recordings, strict=True)
-            frames = np.concatenate([x[: len(recording.features)] for x, recording in pairs])
+            frames = np.concatenate([x[: recording.frames] for x, recording in pairs])
             metrics["variance"] = float(frames.var(0).mean())
         return metrics
 
@@ -167,7 +166,7 @@ class SpeechExperiment:
         splits: dict[str, Any] = {"train": self, "dev": self.dev, "test": self.test}
         for name, split in splits.items():
             state = hashlib.sha256()
-            for utterance, _ in split.corpus.recordings if split else ():
+            for utterance, *_ in split.corpus.recordings if split else ():
                 state.update(utterance.content())
                 state.update(repr((utterance.words, utterance.phones)).encode())
             digests[name] = state.hexdigest()

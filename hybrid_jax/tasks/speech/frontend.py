@@ -1,5 +1,7 @@
 """The `features` and `augment` sections of a config: from audio to the encoder's input."""
 
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Literal
 
 import jax
@@ -15,6 +17,8 @@ from hybrid_jax.data.speech import Utterance
 from hybrid_jax.nn.layers import uniform
 from hybrid_jax.structures.arrays import shifted
 from hybrid_jax.tasks.packing import Packed
+from hybrid_jax.tasks.speech.recordings import Recording
+from hybrid_jax.training import hosts
 from hybrid_jax.training.sections import Fraction, Section
 from hybrid_jax.training.task import Params
 
@@ -35,6 +39,18 @@ class Features(Section):
     def step(self) -> float:
         """Seconds from one of the model's frames to the next."""
         return audio.HOP * self.stack
+
+    def recordings(
+        self, utterances: Sequence[Utterance], *, cached: bool
+    ) -> list[Callable[[], Recording]]:
+        """For each, a function that gives it or says what is wrong with its audio."""
+        features = cache(lambda i: self.of(utterances[i], cached=cached))
+        frames = hosts.share_out(lambda i: len(features(i)), len(utterances))
+
+        def recording(i: int) -> Recording:
+            return Recording(utterances[i], frames[i](), partial(features, i))
+
+        return [partial(recording, i) for i in range(len(utterances))]
 
     def of(self, utterance: Utterance, *, cached: bool) -> NDArray[np.float32]:
         """[frames, stack, orders, size]. The last frame is filled up with copies."""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from hybrid_jax.data.timed import Timed
 from hybrid_jax.errors import UserError
 from hybrid_jax.structures.state_graph import speech as graphs
 from hybrid_jax.tasks.speech.recordings import Recording
+from hybrid_jax.training import devices, hosts
 
 logger = logging.getLogger(__name__)
 
@@ -62,10 +64,14 @@ class Inventory:
 
     def count(self, recordings: Sequence[Recording]) -> None:
         """Estimate the features' moments, the words' frequencies and the phone bigram."""
-        frames = sum(x.features.shape[0] * x.features.shape[1] for x in recordings)
-        mean, square = (
-            sum((x.features**n).sum((0, 1), float) for x in recordings) / frames for n in (1, 2)
-        )
+        parts = devices.count()
+
+        def moments(part: int) -> list[Any]:  # of recordings that this host has just checked
+            own = (x.features() for x in recordings[part::parts])
+            return np.sum([[(x**n).sum((0, 1), float) for n in range(3)] for x in own], 0).tolist()
+
+        sums: Any = sum(np.array(get()) for get in hosts.share_out(moments, parts))
+        mean, square = sums[1:] / sums[0]
         self.mean, self.deviation = np.array(
             [mean, np.sqrt(np.maximum(square - mean**2, 1e-6))]
         ).tolist()
@@ -156,7 +162,7 @@ class Inventory:
 
     def frame_phones(self, recording: Recording, step: float) -> list[tuple[int, int]]:
         """(phone, frames) in order, covering the recording. A phone with no frame is left out."""
-        utterance, frames = recording.utterance, len(recording.features)
+        utterance, frames = recording.utterance, recording.frames
         if not utterance.phones:
             raise UserError(
                 f"{utterance.place} has no timed phones, which this system trains on. "

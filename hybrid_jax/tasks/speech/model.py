@@ -96,7 +96,7 @@ class Recogniser:
         for first in range(0, len(utterances), _CHUNK):
             chunk = utterances[first : first + _CHUNK]
             corpus = self._engine.corpus(
-                [Recording(x, features.of(x, cached=False)) for x in chunk]
+                [get() for get in features.recordings(chunk, cached=False)]
             )
             if decoder is None:
                 results = decoding.align(corpus)
@@ -112,5 +112,5 @@ class Recogniser:
         if path.exists():  # it may have been corrected by hand
             raise UserError(f"{path} exists already. Give --textgrid another folder.")
         make_folder(folder)
-        duration = len(recording.features) * self.config.features.step
+        duration = recording.frames * self.config.features.step
         write_atomically(path, timed.textgrid(dict(tiers.items()), duration))

@@ -27,10 +27,11 @@ logger = logging.getLogger(__name__)
 
 
 class Recording(NamedTuple):
-    """An utterance with its features."""
+    """An utterance with its features. A host that has not computed them does so when asked."""
 
     utterance: Utterance
-    features: NDArray[np.float32]
+    frames: int
+    features: Callable[[], NDArray[np.float32]]
 
 
 class Splits(NamedTuple):

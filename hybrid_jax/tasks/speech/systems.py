@@ -76,10 +76,10 @@ class System(Section):
 
 def check_fits(recording: Recording, needed: int) -> None:
     """Refuse a transcript that needs more frames than its audio has."""
-    if needed > len(recording.features):
+    if needed > recording.frames:
         raise UserError(
             f"{recording.utterance.place}: the transcript needs {needed} frames and the audio has "
-            f"{len(recording.features)}. A lower features.stack gives more."
+            f"{recording.frames}. A lower features.stack gives more."
         )
 
 

@@ -20,7 +20,7 @@ from hybrid_jax.data.registry import cache_folder
 from hybrid_jax.data.subwords import Splitter, Windows
 from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.packing import Pack, Sizes, fill_rows, pack
-from hybrid_jax.training import devices
+from hybrid_jax.training import devices, hosts
 from hybrid_jax.training.sections import Section
 from hybrid_jax.training.task import Params
 
@@ -107,7 +107,7 @@ class Contextual:
 
     def _remembered(self, sentences: Sentences) -> NDArray[np.float16]:
         """Through the user's cache, so that other runs on the same text need not wait."""
-        if not devices.alone():  # a host that found them would leave the others waiting
+        if not hosts.alone():  # a host that found them would leave the others waiting
             return self._compute(sentences)
         key = hashlib.sha256(repr((self._identity, [list(x) for x in sentences])).encode())
         path = cache_folder() / "encoded-1" / f"{key.hexdigest()}.safetensors"
@@ -138,20 +138,20 @@ class Contextual:
             return [w for i in part[part >= 0] for w in range(bounds[i], bounds[i + 1])]
 
         def rows(batch: Pack) -> list[list[list[int]]]:
-            width = widths[batch.items.shape]
+            width = widths[batch.shape]
             return [fill_rows(members(part), windows.lengths, width) for part in batch.sequences]
 
         widths, heights = {}, {}
         for batch in packs:
             longest = max(windows.lengths[w] for w in members(batch.sequences))
-            width = sizes.fit(("subwords", batch.items.shape), longest, 8)
-            widths[batch.items.shape] = min(width, self.module.max_length)
+            width = sizes.fit(("subwords", batch.shape), longest, 8)
+            widths[batch.shape] = min(width, self.module.max_length)
         for batch in packs:
-            needed, shape = max(map(len, rows(batch))), batch.items.shape
+            needed, shape = max(map(len, rows(batch))), batch.shape
             heights[shape] = sizes.fit(("windows", shape, widths[shape]), needed, 1)
 
         def of(batch: Pack) -> nn.Subwords:
-            shape = len(batch.items), heights[batch.items.shape], widths[batch.items.shape]
+            shape = len(batch.items), heights[batch.shape], widths[batch.shape]
             return _lay_out(windows, starts, rows(batch), shape, batch)
 
         return of

@@ -161,13 +161,13 @@ class SparseInputs(TextInputs):
         for pack in packs:
             listed = [np.unique(part) for part in features[pack.items]]
             needed = max(map(len, listed)), max(counts[x].sum() for x in listed)
-            room[pack.items.shape] = [
-                sizes.fit((name, pack.items.shape), max(size, 1), 64)
+            room[pack.shape] = [
+                sizes.fit((name, pack.shape), max(size, 1), 64)
                 for name, size in zip(("features", "pairs"), needed, strict=True)
             ]
 
         def of(pack: Pack) -> nn.SparseFeatures:
-            here, (rows, pairs) = features[pack.items], room[pack.items.shape]
+            here, (rows, pairs) = features[pack.items], room[pack.shape]
             # A cell that no weight fills lies past the table, and is dropped.
             weights = np.zeros((len(here), pairs), np.int32)
             cells = weights + rows * self._labels + np.arange(pairs, dtype=np.int32)

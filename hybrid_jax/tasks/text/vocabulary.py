@@ -176,11 +176,11 @@ class Vocabulary(TextInputs):
         rows = {}
         for pack in packs:
             needed = max(len(np.unique(part)) for part in kinds[pack.items])
-            rows[pack.items.shape] = sizes.fit(("spellings", pack.items.shape), needed, 16)
+            rows[pack.shape] = sizes.fit(("spellings", pack.shape), needed, 16)
 
         def of(pack: Pack) -> tuple[Any, Any]:
             here = kinds[pack.items]
-            listed = np.zeros((len(here), rows[here.shape]), np.int32)
+            listed = np.zeros((len(here), rows[pack.shape]), np.int32)
             for part, numbers in enumerate(here):
                 unique, here[part] = np.unique(numbers, return_inverse=True)
                 listed[part, : len(unique)] = unique
