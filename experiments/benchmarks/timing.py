@@ -54,6 +54,12 @@ def milliseconds(seconds: float) -> str:
     return np.format_float_positional(1e3 * seconds, 3, fractional=False, trim="-")
 
 
+def spread(a: Timing, b: Timing) -> str:
+    """The range over the rounds of a's time over b's."""
+    each = [x / y for x, y in zip(a.rounds, b.rounds, strict=False)]
+    return f"{min(each):.1f} to {max(each):.1f}"
+
+
 def against_peers(contest: Callable[[Any], Contest], shapes: Sequence[Any], axes: str) -> str:
     """A table of one contest on every shape. Stops if an answer of ours is wrong."""
     rows, ratios = [], []
@@ -64,15 +70,21 @@ def against_peers(contest: Callable[[Any], Contest], shapes: Sequence[Any], axes
             raise AssertionError(f"Our answer is wrong on {shape}.")
         peer = min((x for name, x in timings.items() if name not in ours), key=lambda x: x.steady)
         ratios.append([peer.steady / timings[name].steady for name in ours])
-        each = [a / b for a, b in zip(peer.rounds, timings["ours"].rounds, strict=False)]
-        spread = f"{min(each):.1f} to {max(each):.1f}"
         times = [
             milliseconds(t.steady) + ("" if right[name] else " †") for name, t in timings.items()
         ]
         firsts = " / ".join(
             f"{timings[name].first:.1f}" for name in ("ours", list(timings)[len(ours)])
         )
-        rows.append([re.sub("[()']", "", str(shape)), *times, firsts, *ratios[-1], spread])
+        rows.append(
+            [
+                re.sub("[()']", "", str(shape)),
+                *times,
+                firsts,
+                *ratios[-1],
+                spread(peer, timings["ours"]),
+            ]
+        )
     means = map(statistics.geometric_mean, zip(*ratios, strict=True))
     rows.append(["geometric mean", *[""] * (len(timings) + 1), *means, ""])
     speedups = [name.replace("ours", "speed-up") for name in ours]

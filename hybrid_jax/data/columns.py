@@ -21,7 +21,7 @@ def _split(line: str, width: int) -> list[str]:
     """Fields are separated by tabs where the line has any between them, else by spaces."""
     line = line.strip(" \t")
     if "\t" not in line:
-        return [value for value in line.split(" ") if value]
+        return list(filter(None, line.split(" ")))
     cells = [value.strip(" ") for value in line.split("\t")]
     # An empty cell keeps its place, unless it is one too many: a second tab, for alignment.
     return [cell for cell in cells if cell] if 0 < width < len(cells) else cells

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,18 @@ from jaxtyping import Array
 def with_rank(array: Array, rank: int) -> Array:
     """The array with leading axes of size 1 added."""
     return jax.lax.expand_dims(array, range(rank - array.ndim)) if array.ndim < rank else array
+
+
+def with_ranks(*pairs: tuple[Array, int]) -> list[Array]:
+    """`with_rank` of each. Outside `jit` one launch for all is quicker than a small query."""
+    short = {i: x for i, (x, rank) in enumerate(pairs) if x.ndim < rank}
+    expanded = _expanded(short, tuple(rank for _, rank in pairs)) if short else {}
+    return [expanded.get(i, x) for i, (x, _) in enumerate(pairs)]
+
+
+@partial(jax.jit, static_argnums=1, inline=True)
+def _expanded(arrays: dict[int, Array], ranks: tuple[int, ...]) -> dict[int, Array]:
+    return {i: with_rank(x, ranks[i]) for i, x in arrays.items()}
 
 
 def flatten(

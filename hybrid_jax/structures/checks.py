@@ -1,5 +1,7 @@
 """Validation of the arrays that users pass in. Each error names the argument."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,17 +10,21 @@ from jaxtyping import Array, ArrayLike, Bool
 from hybrid_jax.structures.arrays import with_rank
 from hybrid_jax.structures.logspace import spoil
 
+_ZERO = np.zeros((), np.float32)
+
 
 def as_floats(*arrays: ArrayLike) -> list[Array]:
     """The arrays in one floating type: float64 if any of them is, else float32."""
-    converted = [jnp.asarray(array) for array in arrays]
+    converted: list[Any] = [
+        x if x is _ZERO or isinstance(x, jax.Array) else jnp.asarray(x) for x in arrays
+    ]
     dtype = jnp.float64 if any(array.dtype == jnp.float64 for array in converted) else jnp.float32
     return [array if array.dtype == dtype else array.astype(dtype) for array in converted]
 
 
 def or_zero(array: ArrayLike | None) -> ArrayLike:
-    """An optional potential, as one that adds nothing."""
-    return np.zeros((), np.float32) if array is None else array
+    """An optional potential, as one that adds nothing. `with_ranks` puts it on a device."""
+    return _ZERO if array is None else array
 
 
 def as_integers(name: str, array: ArrayLike) -> Array:

@@ -103,8 +103,10 @@ def mild_log_product(a: Array, b: Scaled) -> Array:
         shared = jax.tree.map(lambda x: x.reshape(1, *x.shape[-2:]), b)
         result = mild_log_product(jax.lax.collapse(a, 0, -1), shared)
         return result.reshape(*a.shape[:-1], result.shape[-1])
-    weights = jnp.exp(a - a.max(-1, keepdims=True))
-    if a.shape[-1] < 8:
+    few = a.shape[-1] < 8  # XLA's own reductions are slow over so short an axis
+    top = functools.reduce(jnp.maximum, jnp.unstack(a, axis=-1)) if few else a.max(-1)
+    weights = jnp.exp(a - top[..., None])
+    if few:
         product = functools.reduce(
             jnp.add, (weights[..., i, None] * b.weights[..., i, :] for i in range(a.shape[-1]))
         )

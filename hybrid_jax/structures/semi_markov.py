@@ -19,6 +19,7 @@ from hybrid_jax.structures.arrays import (
     skew,
     unflatten,
     with_rank,
+    with_ranks,
 )
 from hybrid_jax.structures.logspace import (
     freeze_forbidden,
@@ -83,11 +84,11 @@ class SemiMarkov(Structure):
         batch = checks.batch_shape("end", end.shape, batch, (types,))
         if lengths is not None:
             batch, segments, mask = checks.apply_lengths(lengths, batch, segments, 3, pairwise)
-        self.segments = with_rank(segments, len(batch) + 3)
-        self.pairwise = with_rank(pairwise, len(batch) + 2)
-        self.start = with_rank(start, len(batch) + 1)
-        self.end = with_rank(end, len(batch) + 1)
-        self.mask = None if mask is None else with_rank(mask, len(batch) + 1)
+        rank = len(batch)
+        self.segments, self.pairwise, self.start, self.end = with_ranks(
+            (segments, rank + 3), (pairwise, rank + 2), (start, rank + 1), (end, rank + 1)
+        )
+        self.mask = None if mask is None else with_rank(mask, rank + 1)
 
     @property
     def shape(self) -> tuple[int, ...]:

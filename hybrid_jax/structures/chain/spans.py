@@ -1,5 +1,7 @@
 """The probability of every span under a chain whose labels spell spans."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,12 +21,20 @@ def _origins(trellis: Trellis, sources: NDArray[np.intp], targets: NDArray[np.in
     axes = Layout()
 
     def step(_: None, table: Array, alpha: Array) -> tuple[None, Array]:
-        message = zero_forbidden(log_product(alpha[..., None], table, 1))
-        return None, jnp.exp(alpha[:, sources] + table[:, sources, targets] - message[:, targets])
+        return None, zero_forbidden(log_product(alpha[..., None], table, 1))
 
-    before = shifted(sums.log_filter(trellis, axes)[0], -1, 0)
-    _, origins = axes.scan_edges(step, None, axes.arrange(trellis.pairwise), before)
-    return jnp.where(trellis.linked()[..., None, None, None], axes.restore(origins), 0)
+    alpha = shifted(sums.log_filter(trellis, axes)[0], -1, 0)
+    _, messages = axes.scan_edges(step, None, axes.arrange(trellis.pairwise), alpha)
+    links = trellis.pairwise[:, :, sources, targets]
+    if links.shape[1] > 1:
+        links = jnp.concatenate([links[:, :1], links], 1)  # the first position has no edge
+    origins = axes.restore(alpha)[..., sources] + links - axes.restore(messages)[..., targets]
+    return jnp.exp(jnp.where(trellis.linked()[..., None, None, None], origins, -jnp.inf))
+
+
+def _over_roles(x: Array, axis: int) -> Array:
+    """The sum, written out: XLA's own takes many times as long over so short an axis."""
+    return functools.reduce(jnp.add, jnp.unstack(x, axis=axis))
 
 
 def span_marginals(
@@ -44,12 +54,13 @@ def span_marginals(
     if trellis.mask is not None:
         order = jnp.argsort(~trellis.mask, 1, stable=True)
         joined, here = jax.vmap(lambda j, h, i: (j[i], h[i]))(joined, here, order)
-    opens = 1 - joined.sum(2)
-    closes = here - shifted((joined * here[:, :, None]).sum(3), 1, 1)
+    opens = 1 - _over_roles(joined, 2)
+    closes = here - shifted(_over_roles(joined * here[:, :, None], 3), 1, 1)
 
     def lengthen(reaching: Array, _: None) -> tuple[Array, Array]:
         # reaching[:, t, role]: p(the label at t, in a span that closes l positions later).
-        return shifted((joined * reaching[:, :, None]).sum(3), 1, 1), (reaching * opens).sum(2)
+        longer = shifted(_over_roles(joined * reaching[:, :, None], 3), 1, 1)
+        return longer, _over_roles(reaching * opens, 2)
 
     spans = jax.lax.scan(lengthen, closes, length=longest)[1]
     return jnp.clip(jnp.moveaxis(spans, 0, 2), 0, 1)

@@ -9,7 +9,15 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from hybrid_jax.schemes import TagSet
 from hybrid_jax.structures import checks, traceback
-from hybrid_jax.structures.arrays import flatten, label_rows, nonempty, pick, unflatten, with_rank
+from hybrid_jax.structures.arrays import (
+    flatten,
+    label_rows,
+    nonempty,
+    pick,
+    unflatten,
+    with_rank,
+    with_ranks,
+)
 from hybrid_jax.structures.chain import exact, parallel, scaled, spans, sums, viterbi
 from hybrid_jax.structures.chain.trellis import Trellis
 from hybrid_jax.structures.logspace import (
@@ -83,11 +91,11 @@ class Chain(Structure):
             batch, unary, mask = checks.apply_lengths(lengths, batch, unary, 2, pairwise)
 
         # Every array has all the batch axes, so that `vmap(Chain)` stacks them in step.
-        self.unary = with_rank(unary, len(batch) + 2)
-        self.pairwise = with_rank(pairwise, len(batch) + 3)
-        self.start = with_rank(start, len(batch) + 1)
-        self.end = with_rank(end, len(batch) + 1)
-        self.mask = None if mask is None else with_rank(mask, len(batch) + 1)
+        rank = len(batch)
+        self.unary, self.pairwise, self.start, self.end = with_ranks(
+            (unary, rank + 2), (pairwise, rank + 3), (start, rank + 1), (end, rank + 1)
+        )
+        self.mask = None if mask is None else with_rank(mask, rank + 1)
 
     @property
     def shape(self) -> tuple[int, ...]:
