@@ -6,6 +6,7 @@ the same device. With the argument `scans` it stops after the first part.
 """
 
 import itertools
+import os
 import sys
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from timing import milliseconds, race
 import hybrid_jax as hj
 from hybrid_jax.runs.tables import markdown
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the peers need memory too
 CPU = jax.default_backend() == "cpu"
 BATCHES, LENGTHS, LABELS = ((1,), (20_000,), (2, 8)) if CPU else ((1, 32), (64, 4096), (4, 16, 48))
 
@@ -42,15 +44,18 @@ def scans() -> None:
 
 
 def peers() -> None:
-    """The chain, CTC and the encoders."""
+    """The chain, CTC, the encoders, the speech and pose steps, and the whole tagger."""
     import chain
+    import commands
     import networks
     import speech
     import torch
+    import whole_run
 
     torch.set_default_device(networks.DEVICE)
     tables = chain.TABLES | speech.TABLES | networks.TABLES
-    for name in "gradient", "viterbi", "ctc", "networks":
+    tables |= {"steps": commands.steps, "whole-run": whole_run.table}
+    for name in "gradient", "viterbi", "ctc", "networks", "steps", "whole-run":
         print(name, tables[name](), sep="\n", flush=True)
 
 

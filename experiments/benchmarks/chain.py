@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 from dynamax.hidden_markov_model import hmm_filter, hmm_posterior_mode, hmm_posterior_sample
-from timing import Contest, against_peers, milliseconds, race
+from timing import Contest, against_peers, race
 from torchcrf import CRF
 
 import hybrid_jax as hj
-from hybrid_jax.runs.tables import markdown
 
 KEY, SAMPLES = jax.random.key(0), 32
 
@@ -171,24 +170,9 @@ def sampling(n: int, shape: Shape) -> Contest:
     }
 
 
-def decoders() -> str:
-    """Our own functions beside each other, called as a notebook would: no peer has these."""
-    rows = []
-    for shape in SHAPES:
-        chain = hj.Chain(*potentials(shape))
-        calls = {"marginals": hj.marginals, "argmax": hj.argmax, "mbr.hamming": hj.mbr.hamming}
-        calls["top_k, k = 10"] = partial(hj.top_k, k=10)
-        times = [
-            t.steady for t in race({name: partial(f, chain) for name, f in calls.items()}).values()
-        ]
-        rows.append([shape, *map(milliseconds, times), times[2] / (times[0] + times[1])])
-    return markdown(["B, T, K", *calls, "hamming / (marginals + argmax)"], rows)
-
-
 TABLES = {
     "gradient": partial(against_peers, gradient, SHAPES, "B, T, K"),
     "viterbi": partial(against_peers, viterbi, SHAPES, "B, T, K"),
     "one-sample": partial(against_peers, partial(sampling, 1), SHAPES, "B, T, K"),
     "samples": partial(against_peers, partial(sampling, SAMPLES), SHAPES, "B, T, K"),
-    "decoders": decoders,
 }

@@ -1,16 +1,21 @@
 """Whole processes: start-up, growth with the input, and the log-linear CRF beside CRFsuite."""
 
+import contextlib
 import json
+import shutil
+import statistics
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
-from whole_run import OURS, execute
+from whole_run import OURS, Process, execute
 
 from hybrid_jax.data import registry
 from hybrid_jax.data.columns import read_blocks
 from hybrid_jax.runs.tables import markdown
 
+_SWEEP = "{base: quickstart, seeds: [0, 1], variants: {plain: {}}}"
 _LONG_CHAIN = """
 import sys, time, numpy as np, hybrid_jax as hj
 unary = np.random.default_rng(0).standard_normal((int(sys.argv[1]), 16), np.float32)
@@ -24,30 +29,57 @@ print(time.perf_counter() - began)
 
 
 def table() -> str:
-    """Each command is run twice with one compilation cache. The model is `chunking`'s network."""
-    test = registry.fetch("conll2000", "test")
-    text = "".join(f"{line}\n" for block in read_blocks(test) for line in block.lines)
-    with tempfile.TemporaryDirectory() as name:
-        folder, rows = Path(name), []
-        (folder / "one").write_text(text[: text.index("\n\n")])
-        for copies in 2, 20:
-            (folder / str(copies)).write_text(text * copies)
-        run = folder / "run"
-        execute(*OURS, "train", "chunking", "train.epochs=1", "--out", run)
+    """Each command is run with an empty compilation cache, and then again with what that left."""
+    train, test = (_text(registry.fetch("conll2000", split)) for split in ("train", "test"))
+    files = {"one": test[: test.index("\n\n")], "train": train, "train10": train * 10}
+    files |= {str(copies): test * copies for copies in (1, 2, 20)}
+    with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):
+        for file, text in files.items():
+            Path(file).write_text(text)
+        Path("sweep.yaml").write_text(_SWEEP)
+        execute(*OURS, "train", "chunking", "train.epochs=1", "--out", "run")
+        Path("tagged").write_text(execute(*OURS, "predict", "run", "1").output)
+        epoch = "train tagger train.epochs=1 --out out data.train="
         commands = {
-            "--help": ["--help"],
-            "predict, one sentence": ["predict", run, folder / "one"],
-            "predict, 95,000 tokens": ["predict", run, folder / "2"],
-            "predict, 950,000 tokens": ["predict", run, folder / "20"],
+            "--help": "--help",
+            "list": "list",
+            "score, 47,000 tokens": "score tagged",
+            "predict, one sentence": "predict run one",
+            "predict, 95,000 tokens": "predict run 2",
+            "predict, 950,000 tokens": "predict run 20",
+            "evaluate, 47,000 tokens, 5 decoders": "evaluate run 1",
+            "train quickstart": "train quickstart --out out",
+            "sweep, 2 seeds of quickstart": "sweep sweep.yaml --out out",
+            "train, an epoch of 212,000 tokens": f"{epoch}train",
+            "train, an epoch of 2,120,000 tokens": f"{epoch}train10",
         }
-        for title, arguments in commands.items():
-            first, again = (execute(*OURS, *arguments, cache=f"{name}/cache") for _ in range(2))
-            rows.append([title, first.seconds, again.seconds, again.gigabytes])
+        rows = [[title, *_repeated(command.split())] for title, command in commands.items()]
     for length in 100_000, 1_000_000:
         process = execute(sys.executable, "-c", _LONG_CHAIN, length)
         title = f"marginals and argmax, T = {length:,}, K = 16"
-        rows.append([title, process.seconds, float(process.output), process.gigabytes])
-    return markdown(["job", "first, s", "again, s", "peak GB"], rows)
+        rows.append([title, process.seconds, float(process.output), "", process.gigabytes])
+    return markdown(["job", "first, s", "again, s", "range", "peak GB"], rows)
+
+
+def _text(path: Path) -> str:
+    return "".join(f"{line}\n" for block in read_blocks(path) for line in block.lines)
+
+
+def _repeated(arguments: list[str]) -> list[Any]:
+    """A quick command is repeated three times, and a slow one once."""
+    runs: list[Process] = []
+    with tempfile.TemporaryDirectory() as cache:
+        while len(runs) < (2 if runs[1:] and runs[1].seconds > 8 else 4):
+            shutil.rmtree("out", ignore_errors=True)
+            runs.append(execute(*OURS, *arguments, cache=cache))
+    first, *again = (run.seconds for run in runs)
+    spread = f"{min(again):.2f} to {max(again):.2f}" if again[1:] else ""
+    return [first, statistics.median(again), spread, runs[-1].gigabytes]
+
+
+def steps() -> str:
+    """The speech and pose models' training steps."""
+    return execute(sys.executable, Path(__file__).with_name("steps.py")).output
 
 
 def crfsuite() -> str:

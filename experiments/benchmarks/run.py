@@ -2,7 +2,7 @@
 
     python experiments/benchmarks/run.py [TABLE ...]
 
-It needs the extra `benchmarks`, CoNLL-2000 for the tables of whole processes, and a quiet machine.
+It needs the extra `benchmarks`, a quiet machine and, for whole processes, CoNLL-2000, AN4 and LSP.
 """
 
 import re
@@ -52,6 +52,7 @@ def main(wanted: list[str]) -> None:
     processes = {
         "whole-run": whole_run.table,
         "commands": commands.table,
+        "steps": commands.steps,
         "crfsuite": commands.crfsuite,
     }
     for name, make in processes.items():
@@ -59,11 +60,12 @@ def main(wanted: list[str]) -> None:
             write(name, make())
     # Only now: a child's peak memory is never reported below its parent's.
     import chain
+    import functions
     import graphs
     import networks
     import speech
 
-    tables = chain.TABLES | speech.TABLES | graphs.TABLES | networks.TABLES
+    tables = chain.TABLES | speech.TABLES | graphs.TABLES | networks.TABLES | functions.TABLES
     if unknown := set(wanted) - {*processes, *tables}:
         sys.exit(f"No table {unknown.pop()}. Choose from: {', '.join(processes | tables)}.")
     for name, make in tables.items():

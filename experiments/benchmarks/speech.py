@@ -49,7 +49,7 @@ def ctc(shape: tuple[int, ...]) -> Contest:
 
     def with_torch(x: torch.Tensor, *rest: torch.Tensor) -> Any:
         loss = torch.nn.functional.ctc_loss(x.log_softmax(-1), *rest, reduction="sum")
-        return loss.item(), torch.autograd.grad(loss, x)[0].numpy().swapaxes(0, 1)
+        return loss.item(), torch.autograd.grad(loss, x)[0].cpu().numpy().swapaxes(0, 1)
 
     def torch_call(dtype: torch.dtype) -> Any:
         x = torch.tensor(logits.swapaxes(0, 1).copy(), dtype=dtype, requires_grad=True)

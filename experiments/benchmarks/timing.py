@@ -30,13 +30,18 @@ def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - began, answer
 
 
-def race(rivals: Mapping[str, Callable[[], Any]], rounds: int = 5) -> dict[str, Timing]:
-    """The median of each rival's medians over several rounds, in which they take turns."""
+def race(
+    rivals: Mapping[str, Callable[[], Any]], rounds: int = 5, patience: float = 1
+) -> dict[str, Timing]:
+    """The median of each rival's medians over several rounds, in which they take turns.
+
+    One whose calls add up to `patience` seconds is no close rival, and sits out the other rounds.
+    """
     firsts = {name: _timed(call) for name, call in rivals.items()}
     medians: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(rounds):
         for name, call in rivals.items():
-            if sum(medians[name]) > 1:  # one that is this slow is not a close rival
+            if sum(medians[name]) > patience:
                 continue
             time.sleep(0.02)  # the last rival's threads may still be spinning
             times = [_timed(call)[0]]

@@ -21,6 +21,7 @@ from torchcrf import CRF
 
 Sentence = list[tuple[str, str]]
 BATCH, WORD_LENGTH = 32, 20
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class Tagger(nn.Module):
@@ -85,13 +86,13 @@ def main() -> None:
             [[tag_ids.get(tag, 0) for _, tag in sentence] for sentence in batch],
         )
         padded = [pad_sequence(list(map(torch.tensor, row)), batch_first=True) for row in rows]
-        return *padded, torch.tensor([len(sentence) for sentence in batch])
+        return *(x.to(DEVICE) for x in padded), torch.tensor([len(sentence) for sentence in batch])
 
     def batched(sentences: list[Sentence]) -> list[tuple[Tensor, ...]]:
         return [encode(sentences[i : i + BATCH]) for i in range(0, len(sentences), BATCH)]
 
     batches = batched(train)
-    model = Tagger(len(words) + 2, len(characters) + 2, len(tags))
+    model = Tagger(len(words) + 2, len(characters) + 2, len(tags)).to(DEVICE)
     optimizer = torch.optim.Adam(model.parameters(), 4e-3, fused=True)
     steps = options.epochs * len(batches)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / steps)

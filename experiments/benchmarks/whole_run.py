@@ -78,6 +78,16 @@ def table() -> str:
             > 0.02
         ):
             raise AssertionError("predict and score disagree with metrics.json.")
+        blocks = list(read_blocks(test))
+        tokens = sum(len(block.rows) for block in blocks)
+        text, copies = (
+            "".join(f"{x}\n" for block in blocks for x in block.lines),
+            10**6 // tokens + 1,
+        )
+        (folder / "million").write_text(text * copies, encoding="utf-8")
+        tagging = (
+            copies * tokens / execute(*OURS, "predict", folder / "ours", folder / "million").seconds
+        )
         execute(*OURS, "train", "chunking", *SAME_NETWORK, "--out", folder / "same")
 
         header = [
@@ -104,7 +114,7 @@ def table() -> str:
                 round(ours.seconds),
                 ours.gigabytes,
                 training_rate(folder / "ours"),
-                "",
+                f"{tagging:,.0f}",
                 peer.seconds / ours.seconds,
             ],
             ["ours at PyTorch's sizes", "", "", "", training_rate(folder / "same"), "", ""],
