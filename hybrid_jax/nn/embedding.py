@@ -51,7 +51,7 @@ class CharacterCNN(nn.Module):
     def __call__(self, characters: Int[Array, "*words length"]) -> Float[Array, "*words filters"]:
         # The convolution of an embedding is a sum of table look-ups, one for each offset.
         embedding = _embed(self.alphabet, self.size, "characters").embedding
-        embedding = jnp.asarray(embedding).at[0].set(0)
+        embedding, characters = jnp.asarray(embedding).at[0].set(0), jnp.asarray(characters)
         kernel, bias = DenseWeights(name="convolution")(self.width * self.size, self.filters)
         x = sum(
             jnp.take(embedding @ part, shifted(characters, i - self.width // 2, -1), 0)

@@ -22,7 +22,6 @@ from jaxtyping import Array
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _TESTED = ("0.10.", "0.11.", "0.12.")  # the attribute is not a documented one
-_UNROLL = 12  # terms whose constants still fit in a CPU's vector registers
 
 
 def available(arrays: Any) -> bool:
@@ -67,12 +66,18 @@ def scan(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, *, reverse: b
     return as_one(partial(jax.lax.scan, step, reverse=reverse))(carry, inputs)
 
 
-def fold(plus: Callable[[Array, Array], Array], term: Callable[[Any], Array], count: int) -> Array:
+def fold(
+    plus: Callable[[Array, Array], Array],
+    term: Callable[[Any], Array],
+    count: int,
+    unroll: int = 12,
+) -> Array:
     """term(0) + ... + term(count - 1), with the terms' entries side by side in the SIMD lanes.
 
-    XLA computes a short one again for each use, unless it is what a loop carries to its next step.
+    `unroll` terms should fit in the registers. XLA computes a short sum again for each use, unless
+    it is what a loop carries to its next step.
     """
-    unroll = _UNROLL if count > 2 * _UNROLL else True
+    unroll = unroll if count > 2 * unroll else True
     return jax.lax.fori_loop(1, count, lambda i, x: plus(x, term(i)), term(0), unroll=unroll)
 
 

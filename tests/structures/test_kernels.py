@@ -33,6 +33,7 @@ def uses_kernels(*arguments):
     [
         ((600, 40, 10), (), True, ("d",)),
         ((2, 6, 38), (2, 5), True, (None, "d")),
+        ((4, 1026, 3), (4, 1), False, ("d",)),
         ((32, 5, 62), (), False, (None, None, "d")),
     ],
 )

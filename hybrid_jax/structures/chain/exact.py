@@ -90,6 +90,12 @@ def marginals(trellis: Trellis, alpha: Messages, beta: Messages) -> Array:
     return jnp.where(trellis.kept()[..., None], result, 0)
 
 
+def _time_major(x: Array) -> Array:
+    """In memory too, or XLA would have the fast path copy its results into this path's order."""
+    x = _arrange(x)
+    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
+
+
 def posterior(
     trellis: Trellis,
     forward: Callable[[Trellis], Messages] = forward,
@@ -100,7 +106,14 @@ def posterior(
     gamma = marginals(trellis, alpha, backward(trellis))
     targets = jnp.where(trellis.linked()[..., None], gamma, 0)
     total = log_partition(trellis, alpha)
-    return scaled.Posterior(total, gamma, alpha.values[:, :-1], targets[:, 1:])
+    result = scaled.Posterior(
+        total, *map(_time_major, (gamma, alpha.values[:, :-1], targets[:, 1:]))
+    )
+    if not scaled.keeps_counts(trellis):
+        return result
+    zeros = jnp.zeros_like(gamma, shape=(len(gamma), *trellis.pairwise.shape[1:]))
+    counts = jax.grad(lambda x: edge_expectation(trellis, *result[2:4], x).sum())(zeros)
+    return scaled.Posterior(*result[:2], None, None, _arrange(counts))
 
 
 def edge_expectation(
@@ -113,7 +126,8 @@ def edge_expectation(
 
     @jax.checkpoint
     def into(label: Array) -> Array:
-        origin = softmax(sources + valid(trellis.pairwise[..., label]), -1)
-        return ((origin * values[..., label]).sum(-1) * targets[..., label]).sum(1)
+        links, weights = (_arrange(x[..., label]) for x in (trellis.pairwise, values))
+        origin = softmax(sources + valid(links), -1)
+        return ((origin * weights).sum(-1) * targets[..., label]).sum(0)
 
     return jax.lax.map(into, jnp.arange(sources.shape[-1])).sum(0)

@@ -8,13 +8,17 @@ certified, and anything as small as the leak is reported as 0. Elsewhere (a path
 about 65 nats behind in float32, NaN, or no path at all) the caller must use `exact`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from hybrid_jax.structures import kernels
 from hybrid_jax.structures.chain.trellis import Layout, Trellis
 from hybrid_jax.structures.logspace import everywhere, peak, reciprocal
+
+_FEW_LABELS = 40
 
 
 class Forward(NamedTuple):
@@ -37,19 +41,30 @@ class Backward(NamedTuple):
 
 
 class Posterior(NamedTuple):
-    """Marginals, and two arrays from which `edge_expectation` rebuilds the edges'."""
+    """Marginals, and two arrays from which `edge_expectation` rebuilds the edges'.
+
+    For a small table, `counts` takes their place: the edges' marginals, summed over positions.
+    """
 
     log_partition: Float[Array, " batch"]
-    marginals: Float[Array, "batch positions labels"]
-    sources: Float[Array, "batch edges labels"]
-    targets: Float[Array, "batch edges labels"]
+    marginals: Float[Array, "positions batch labels"]
+    sources: Any  # [edges, batch, labels]
+    targets: Any
+    counts: Any = None  # [1, batch, labels, labels]
 
 
 def layout(trellis: Trellis) -> Layout:
     """The fastest. With enough work in a step, it pays to call the matrix-product library."""
     batch, _, labels = trellis.unary.shape
-    large = len(trellis.pairwise) == 1 and labels > 40 and batch * labels**2 > 50_000
+    large = len(trellis.pairwise) == 1 and labels > _FEW_LABELS and batch * labels**2 > 50_000
     return Layout() if large else Layout.fastest(trellis)
+
+
+def keeps_counts(trellis: Trellis) -> bool:
+    """Whether its posterior has `counts`. Over many positions, their sum would lose accuracy."""
+    _, positions, labels = trellis.unary.shape
+    small = labels <= _FEW_LABELS and 1 < positions <= 1024 and trellis.pairwise.shape[1] == 1
+    return small and kernels.available(trellis)
 
 
 def _floor(trellis: Trellis) -> float:
@@ -108,15 +123,15 @@ def backward(trellis: Trellis, axes: Layout, passed: Forward) -> Backward:
     """beta_{t-1} = transitions @ (beta_t * emission_t), on the forward pass's scale."""
     kept, linked = axes.arrange(trellis.kept()), axes.arrange(trellis.linked())
 
-    def step(beta: Array, table: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
-        emission, scale, linked = inputs
-        return jnp.where(linked, axes.product(beta * (emission * scale), table), beta), beta
+    def step(carry: tuple[Array, Array], table: Array, inputs: tuple[Array, ...]) -> tuple:
+        (beta, gain), (emission, scale, kept, linked) = carry, inputs
+        before = jnp.where(linked, axes.product(beta * (emission * scale), table), beta)
+        return (before, gain + jnp.where(kept, beta * scale, 0)), beta
 
-    reverse = axes.transpose(axes.arrange(passed.transitions))
-    inputs = passed.emission, passed.scale, linked
-    _, beta = axes.scan_edges(step, jnp.ones_like(passed.alpha[0]), reverse, inputs, reverse=True)
-    gain = jnp.where(kept, passed.scale * beta.sum(axes.labels, keepdims=True), 0)
-    leak = _floor(trellis) * gain.sum(0, keepdims=True)
+    reverse, ones = axes.transpose(axes.arrange(passed.transitions)), jnp.ones_like(passed.alpha[0])
+    inputs = passed.emission, passed.scale, kept, linked
+    (_, gain), beta = axes.scan_edges(step, (ones, 0 * ones), reverse, inputs, reverse=True)
+    leak = _floor(trellis) * gain.sum(axes.labels, keepdims=True)[None]
     return Backward(beta, leak, _negligible(leak, passed.log_partition))
 
 
@@ -128,12 +143,13 @@ def posterior(trellis: Trellis, axes: Layout, passed: Forward, back: Backward) -
         beta = beta * reciprocal((passed.alpha * beta).sum(axes.labels, keepdims=True))
     joint = passed.alpha * beta
     real = joint > 2 * back.leak
-    return Posterior(
-        passed.log_partition,
-        axes.restore(jnp.where(real & kept, joint, 0)),
-        axes.restore(jnp.where(real, passed.alpha, 0)[:-1]),
-        axes.restore(jnp.where(real & linked, beta * (passed.emission * passed.scale), 0)[1:]),
-    )
+    marginals = axes.by_example(jnp.where(real & kept, joint, 0))
+    sources = jnp.where(real, passed.alpha, 0)[:-1]
+    targets = jnp.where(real & linked, beta * (passed.emission * passed.scale), 0)[1:]
+    if keeps_counts(trellis):
+        counts = axes.outer_sum(sources, targets) * passed.transitions[:, 0]
+        return Posterior(passed.log_partition, marginals, None, None, counts[None])
+    return Posterior(passed.log_partition, marginals, *map(axes.by_example, (sources, targets)))
 
 
 def edge_expectation(
@@ -145,10 +161,10 @@ def edge_expectation(
     """
     weighted = _transitions(trellis)[0] * values
     if weighted.shape[:2] == (1, 1):
-        pushed = jnp.matmul(sources, weighted[0, 0], precision="highest")
+        rows = jax.lax.collapse(sources, 0, 2)  # or its transpose would be made for the gradient
+        pushed = jnp.matmul(rows, weighted[0, 0], precision="highest").reshape(targets.shape)
     elif weighted.shape[1] == 1:
-        counts = jnp.einsum("bti,btj->bij", sources, targets, precision="highest")
-        return (counts * weighted[:, 0]).sum((1, 2))
+        return (Layout().outer_sum(sources, targets) * weighted[:, 0]).sum((1, 2))
     else:
-        pushed = (sources[..., None] * weighted).sum(-2)
-    return (pushed * targets).sum((1, 2))
+        pushed = (sources[..., None] * weighted.swapaxes(0, 1)).sum(-2)
+    return (pushed * targets).sum((0, 2))

@@ -75,7 +75,7 @@ def log_partition(trellis: Trellis) -> Float[Array, " batch"]:
 def _tangent(
     trellis: Trellis, change: Trellis, result: scaled.Posterior, edges: Callable[..., Array]
 ) -> tuple[Array, Array]:
-    marginals, tangent = result.marginals, jnp.zeros_like(result.log_partition)
+    marginals, tangent = result.marginals.swapaxes(0, 1), jnp.zeros_like(result.log_partition)
     if not isinstance(change.unary, SymbolicZero):
         tangent += (marginals * change.unary).sum((1, 2))
     for values, marks in zip((change.start, change.end), trellis.ends(), strict=True):
@@ -83,16 +83,20 @@ def _tangent(
             there = jnp.take_along_axis(marginals, marks.argmax(1)[:, None, None], 1)
             tangent += jnp.where(marks.any(1), (there[:, 0] * values).sum(1), 0)
     if not isinstance(change.pairwise, SymbolicZero):
-        tangent += edges(trellis, result.sources, result.targets, change.pairwise)
+        if result.counts is None:
+            tangent += edges(trellis, result.sources, result.targets, change.pairwise)
+        else:
+            tangent += (result.counts[0] * change.pairwise[:, 0]).sum((1, 2))
     return result.log_partition, tangent
 
 
 @partial(log_partition.defjvp, symbolic_zeros=True)
 def _log_partition_jvp(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Array, Array]:
     result, certified = _posterior(*primals)
-    ways = scaled.edge_expectation, exact.edge_expectation
+    # As checkpoints, the two branches keep the same arrays for the gradient, and none is copied.
+    ways = (jax.checkpoint(x.edge_expectation, prevent_cse=False) for x in (scaled, exact))
     edges = partial(jax.lax.cond, everywhere(certified), *ways)
-    return _tangent(*primals, *tangents, result, edges)
+    return _tangent(*primals, *tangents, _swapped(result), edges)
 
 
 @jax.custom_jvp
@@ -107,6 +111,11 @@ def _parallel_jvp(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Ar
     return _tangent(*primals, *tangents, result, exact.edge_expectation)
 
 
+def _swapped(result: scaled.Posterior) -> scaled.Posterior:
+    """With the batch first, as `over_batch` needs it; or back again."""
+    return jax.tree.map(lambda x: x.swapaxes(0, 1) if x.ndim > 1 else x, result)
+
+
 def _attempt(trellis: Trellis, axes: Layout) -> tuple[scaled.Forward, scaled.Backward]:
     passed = scaled.forward(trellis, axes)
     return passed, scaled.backward(trellis, axes, passed)
@@ -115,7 +124,7 @@ def _attempt(trellis: Trellis, axes: Layout) -> tuple[scaled.Forward, scaled.Bac
 @jax.custom_jvp
 @over_batch
 def _posterior(trellis: Trellis) -> tuple[scaled.Posterior, Bool[Array, " batch"]]:
-    """With whether it came from the fast path, which is so for all examples or for none."""
+    """Swapped, and with whether it came from the fast path: so for all examples or for none."""
     axes = scaled.layout(trellis)
     passed, back = _attempt(trellis, axes)
     result = jax.lax.cond(
@@ -123,7 +132,7 @@ def _posterior(trellis: Trellis) -> tuple[scaled.Posterior, Bool[Array, " batch"
         lambda: scaled.posterior(trellis, axes, passed, back),
         lambda: exact.posterior(trellis),
     )
-    return result, jnp.full(len(trellis.unary), back.certified)
+    return _swapped(result), jnp.full(len(trellis.unary), back.certified)
 
 
 @_posterior.defjvp
@@ -137,6 +146,6 @@ def _posterior_jvp(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[A
 
     def chosen(trellis: Trellis) -> tuple[scaled.Posterior, Array]:
         result = jax.lax.cond(certified, fast, exact.posterior, trellis)
-        return result, jnp.full(len(trellis.unary), certified)
+        return _swapped(result), jnp.full(len(trellis.unary), certified)
 
     return jax.jvp(chosen, primals, tangents)

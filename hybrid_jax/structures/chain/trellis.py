@@ -121,8 +121,8 @@ class Layout(NamedTuple):
         return jnp.moveaxis(x, -1 if self.batch_last else 1, 0)
 
     def by_example(self, x: Array) -> Array:
-        """One position's array as [batch, labels]."""
-        return x.T if self.batch_last else x
+        """As [..., batch, labels]."""
+        return x.mT if self.batch_last else x
 
     def transpose(self, tables: Array) -> Array:
         """Swap `from` and `to`."""
@@ -149,6 +149,18 @@ class Layout(NamedTuple):
         if self.fused:
             return self._fold(kernels.larger, jnp.add, x, table)
         return (x[..., None] + table).max(-2)
+
+    def outer_sum(self, a: Array, b: Array) -> Float[Array, "batch labels labels"]:
+        """The sum over time of a[from] * b[to]."""
+        if not self.fused:
+            return jnp.einsum("tbi,tbj->bij", a, b, precision="highest")
+
+        def term(time: Array) -> Array:
+            first, second = (kernels.entry(x, time, 0)[0] for x in (a, b))
+            return jnp.expand_dims(first, self.labels) * jnp.expand_dims(second, self.labels - 1)
+
+        total = kernels.as_one(lambda: kernels.fold(jnp.add, term, len(a), unroll=6))()
+        return jnp.moveaxis(total, -1, 0) if self.batch_last else total
 
     def _fold(
         self, plus: Callable[..., Array], times: Callable[..., Array], x: Array, table: Array
