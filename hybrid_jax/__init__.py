@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from hybrid_jax.structures.state_graph import Graph, GraphBuilder, StateGraph
     from hybrid_jax.structures.state_graph import speech as speech_graphs
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _MODULES = {name: name for name in ("estimators", "losses", "mbr", "nn", "plots", "pretrained")} | {
     "emissions": "structures.emissions",

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hybrid_jax.training import devices, hosts
+from hybrid_jax.training.overlap import one_late
 
 
 class Pack(NamedTuple):
@@ -122,20 +123,10 @@ def collect(packs: Sequence[Pack], count: int, compute: Callable[[Pack], Any]) -
     An empty sequence gets None.
     """
     answers: list[Any] = [None] * count
-
-    def hand_back(pack: Pack, result: Any) -> None:
+    for pack, result in one_late((pack, compute(pack)) for pack in packs):
         leaves, tree = jax.tree.flatten(devices.fetch(result))
         for place in zip(*np.nonzero(pack.lengths), strict=True):
             answers[pack.sequences[place]] = jax.tree.unflatten(tree, [x[place] for x in leaves])
-
-    waiting = None
-    for batch in packs:  # each is handed back a step late, while the devices work on the next
-        result = compute(batch)
-        if waiting:
-            hand_back(*waiting)
-        waiting = batch, result
-    if waiting:
-        hand_back(*waiting)
     return answers
 
 

@@ -20,6 +20,7 @@ from hybrid_jax.errors import UserError, extra
 from hybrid_jax.training import checkpoints, devices, hosts, interrupts
 from hybrid_jax.training.config import TrainConfig
 from hybrid_jax.training.learner import Learner, State
+from hybrid_jax.training.overlap import one_late
 from hybrid_jax.training.task import Params, Task
 
 logger = logging.getLogger(__name__)
@@ -95,7 +96,12 @@ def _steps(
 ) -> State:
     """Update on each batch, or for None on all the data, and add the losses to the list."""
 
-    def record(index: int | None, loss: Array) -> None:
+    def launch(index: int | None) -> tuple[int | None, Array]:
+        nonlocal state
+        state, loss = learner.update(state, learner.whole if index is None else task.batch(index))
+        return index, loss
+
+    for index, loss in one_late(map(launch, order)):
         losses.append(float(loss))
         if not math.isfinite(losses[-1]):
             examples = "all the data" if index is None else task.describe(index)
@@ -104,15 +110,6 @@ def _steps(
                 f"The loss or its gradient is not finite at step {len(losses)} of epoch {epoch}, "
                 f"on {examples}. A {remedy} may help."
             )
-
-    waiting = None
-    for index in order:
-        state, loss = learner.update(state, learner.whole if index is None else task.batch(index))
-        if waiting:  # each loss is read a step late, so the next batch is built while devices work
-            record(*waiting)
-        waiting = index, loss
-    if waiting:
-        record(*waiting)
     return state
 
 

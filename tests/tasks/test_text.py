@@ -35,6 +35,11 @@ def test_the_run_learned_and_its_folder_is_whole(run):
     assert (run / "curve.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_run_that_asks_for_bfloat16_learns(recipe, tmp_path):
+    command(*recipe, "train.precision=bfloat16", "--out", tmp_path)
+    assert metrics_of(tmp_path)["test"]["f1"] > 99
+
+
 def test_a_moved_run_predicts_words_alone(run, tmp_path):
     shutil.copytree(run, tmp_path / "moved")
     (tmp_path / "words").write_text("# id = 1\n" + "\n".join(WORDS))

@@ -24,9 +24,10 @@ from hybrid_jax.tasks.pose.settings import Settings
 from hybrid_jax.tasks.protocol import PredictOptions, Report, Vocabularies
 from hybrid_jax.tasks.sources import Split, Splits
 from hybrid_jax.training import devices
+from hybrid_jax.training.overlap import in_background
 from hybrid_jax.training.task import Params
 
-_CHUNK = 256  # images that `predict` holds at once
+_CHUNK = 256  # images that `predict` takes at once
 
 
 class PoseConfig(Settings):
@@ -95,9 +96,9 @@ class PoseModel:
         """A line of JSON for each person."""
         options.only("jsonl", "draw")
         decoder, people = self._engine.decoder(options.decoder), self.config.read(path)
-        for first in range(0, len(people), _CHUNK):
-            chunk = people[first : first + _CHUNK]
-            found = self._engine.decode(self._engine.crop(chunk))[decoder]
+        chunks = [people[first : first + _CHUNK] for first in range(0, len(people), _CHUNK)]
+        for chunk, crops in zip(chunks, in_background(self._engine.crop, chunks), strict=True):
+            found = self._engine.decode(crops)[decoder]
             for person, joints in zip(chunk, found, strict=True):
                 record: dict[str, Any] = {"image": person.image}
                 record |= {"box": person.box} if person.box else {}

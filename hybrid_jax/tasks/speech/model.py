@@ -11,15 +11,16 @@ from hybrid_jax.data.speech import Utterance, read_corpus
 from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.protocol import PredictOptions, Report, Vocabularies
 from hybrid_jax.tasks.speech.decoding import Decoding, Unit
-from hybrid_jax.tasks.speech.engine import Engine, Settings
+from hybrid_jax.tasks.speech.engine import Corpus, Engine, Settings
 from hybrid_jax.tasks.speech.evaluation import Gold, checked_dev
 from hybrid_jax.tasks.speech.experiment import SpeechExperiment
 from hybrid_jax.tasks.speech.inventory import Inventory
 from hybrid_jax.tasks.speech.recordings import Recording
 from hybrid_jax.training import devices
+from hybrid_jax.training.overlap import in_background
 from hybrid_jax.training.task import Params
 
-_CHUNK = 512  # recordings that `predict` holds at once
+_CHUNK = 512  # recordings that `predict` takes at once
 Tiers = dict[Unit, list[timed.Timed]]
 
 
@@ -93,11 +94,12 @@ class Recogniser:
     ) -> Iterator[tuple[Recording, Tiers]]:
         """Recognise, or with no decoder align, a chunk at a time."""
         decoding, features = self._decoding, self.config.features
-        for first in range(0, len(utterances), _CHUNK):
-            chunk = utterances[first : first + _CHUNK]
-            corpus = self._engine.corpus(
-                [get() for get in features.recordings(chunk, cached=False)]
-            )
+
+        def listen(first: int) -> Corpus:
+            chunk = features.recordings(utterances[first : first + _CHUNK], cached=False)
+            return self._engine.corpus([get() for get in chunk])
+
+        for corpus in in_background(listen, range(0, len(utterances), _CHUNK)):
             if decoder is None:
                 results = decoding.align(corpus)
             else:

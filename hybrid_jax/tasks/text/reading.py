@@ -1,8 +1,8 @@
 """The keys that say how to read text files, and the sentences that they give."""
 
+import itertools
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,6 +13,7 @@ from hybrid_jax.data.columns import read_blocks
 from hybrid_jax.errors import UserError, choices
 from hybrid_jax.tasks.labelling.examples import Example
 from hybrid_jax.tasks.sources import Sources
+from hybrid_jax.training.overlap import in_background
 from hybrid_jax.training.sections import Encoding
 
 _CHUNK_TOKENS = 50_000
@@ -137,9 +138,4 @@ def answered(
         answers = iter(annotate(flat) if flat else ())
         return [(block, [(x, next(answers)) for x in group]) for block, group in chunk]
 
-    with ThreadPoolExecutor(1) as worker:
-        waiting = worker.submit(finish, [])
-        for chunk in chunks():
-            done, waiting = waiting, worker.submit(finish, chunk)
-            yield from done.result()
-        yield from waiting.result()
+    return itertools.chain.from_iterable(in_background(finish, chunks()))
