@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 SUFFIXES = (".wav", ".flac", ".sph")
 WINDOW, HOP = 0.025, 0.010  # seconds
 MAX_SECONDS = 600
+CEPSTRA = 13
 
 
 def decode(content: bytes, name: str, rate: int) -> NDArray[np.float32]:
@@ -65,7 +66,7 @@ def log_mel(samples: NDArray[np.float32], rate: int, bands: int = 40) -> NDArray
     return np.log(power @ filters + 1e-8, dtype=np.float32)
 
 
-def mfcc(energies: NDArray[np.float32], count: int = 13) -> NDArray[np.float32]:
+def mfcc(energies: NDArray[np.float32], count: int = CEPSTRA) -> NDArray[np.float32]:
     """The first coefficients of the orthonormal cosine transform of log-mel energies."""
     from scipy.fft import dct  # slow to import
 

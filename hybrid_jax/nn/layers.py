@@ -23,8 +23,8 @@ class DenseWeights(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: int, outputs: int) -> tuple[Array, Array]:
-        kernel = self.param("kernel", fan_in_uniform, (inputs, outputs))
-        return kernel, self.param("bias", nn.initializers.zeros_init(), (outputs,))
+        kernel = self.param("kernel", fan_in_uniform, (inputs, outputs), jnp.float32)
+        return kernel, self.param("bias", nn.initializers.zeros_init(), (outputs,), jnp.float32)
 
 
 def row_keys(key: Array, rows: int) -> Array:

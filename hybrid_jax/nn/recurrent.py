@@ -87,7 +87,8 @@ def _recur_backward(cell: Cell, reverse: bool, kept: Any, d_outputs: Array) -> t
     kernel, bias, recurrent = jnp.split(
         jnp.einsum("trf,trg->fg", sources, d_gates), [x.shape[-1], x.shape[-1] + 1]
     )
-    return d_gates @ weights.kernel.T, _Weights(kernel, bias[0], recurrent), None
+    gradients = d_gates @ weights.kernel.T, _Weights(kernel, bias[0], recurrent)
+    return *jax.tree.map(lambda d, given: d.astype(given.dtype), gradients, (x, weights)), None
 
 
 _recur.defvjp(_recur_forward, _recur_backward)
@@ -121,7 +122,9 @@ class RNN(nn.Module):
             for reverse in (False, True)[: 1 + self.bidirectional]:
                 name = f"{'backward' if reverse else 'forward'}_{layer}"
                 kernel, bias = DenseWeights(name=f"{name}_input")(x.shape[-1], width)
-                recurrent = self.param(f"{name}_recurrent", fan_in_uniform, (self.hidden, width))
+                recurrent = self.param(
+                    f"{name}_recurrent", fan_in_uniform, (self.hidden, width), jnp.float32
+                )
                 weights = _Weights(kernel * slopes, bias * slopes[0], recurrent * slopes)
                 continues = (shifted(ids, 1 if reverse else -1, 0) == ids) & (ids != 0)
                 outputs.append(_recur(type(self).cell, reverse, x, weights, continues))

@@ -14,14 +14,14 @@ _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}  # and infinity; these lose le
 _product = partial(jnp.matmul, precision="highest")
 
 
-def _transforms(tile: int) -> list[np.ndarray]:
+def _transforms(tile: int, dtype: np.dtype) -> list[np.ndarray]:
     """For a flattened tile of the input, the kernel, and a tile of the output."""
 
     def evaluation(terms: int) -> np.ndarray:
         return np.vstack([np.vander(_POINTS[tile], terms, increasing=True), np.eye(terms)[-1]])
 
     lines = np.linalg.inv(evaluation(tile + 2)).T, evaluation(3), evaluation(tile).T
-    return [np.kron(line, line).astype(np.float32) for line in lines]
+    return [np.kron(line, line).astype(dtype) for line in lines]
 
 
 def convolve(
@@ -31,7 +31,8 @@ def convolve(
     (batch, height, width, before), after = x.shape, kernel.shape[-1]
     tile = 4 if batch * height * width >= 512 else 2  # few tiles do not repay a larger kernel
     rows, columns, points = -(-height // tile), -(-width // tile), (tile + 2) ** 2
-    into, spread, back = _transforms(tile)
+    dtype = jnp.result_type(x, kernel)
+    into, spread, back = _transforms(tile, jnp.promote_types(dtype, jnp.float32))
 
     padding = [(1, (n + 1) * tile - size - 1) for n, size in ((rows, height), (columns, width))]
     x = jnp.pad(x, [(0, 0), *padding, (0, 0)])
@@ -44,4 +45,4 @@ def convolve(
     x = _product(x, _product(spread, kernel.reshape(9, -1)).reshape(points, before, after))
     x = _product(back, x.reshape(points, -1)).reshape(tile, tile, batch, rows, columns, after)
     x = x.transpose(2, 3, 0, 4, 1, 5).reshape(batch, rows * tile, columns * tile, after)
-    return x[:, :height, :width]
+    return x[:, :height, :width].astype(dtype)

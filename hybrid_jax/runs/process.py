@@ -26,9 +26,8 @@ def tune() -> None:
     # and again, and once more on the way out.
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
-    sys.setswitchinterval(
-        0.0005
-    )  # or the thread that feeds the devices waits on the one that reads
+    # Or the thread that feeds the devices waits on the one that reads.
+    sys.setswitchinterval(0.0005)
 
     cache = cache_folder() / "compiled"
     if os.access(next(folder for folder in (cache, *cache.parents) if folder.exists()), os.W_OK):

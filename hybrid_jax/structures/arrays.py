@@ -1,8 +1,8 @@
 """Reshaping and indexing that several structures need."""
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -84,3 +84,8 @@ def label_rows(batch: Sequence[int], labels: Array) -> tuple[Array, Array]:
 def unflatten(labels: Array, shape: Sequence[int]) -> Array:
     """Undo `flatten` and `nonempty` on [..., flat, positions], for `shape` (*batch, positions)."""
     return labels[..., : shape[-1]].reshape((*labels.shape[:-2], *shape))
+
+
+def unrolled(operation: Callable[[Array, Array], Array], x: Array, axis: int) -> Array:
+    """A reduction, written out: XLA's own takes many times as long over a very short axis."""
+    return reduce(operation, jnp.unstack(x, axis=axis))

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool
 from hybrid_jax.structures.arrays import with_rank
 from hybrid_jax.structures.logspace import spoil
 
+# Stays on the host until `with_ranks`, which saves a transfer for each absent potential.
 _ZERO = np.zeros((), np.float32)
 
 
@@ -23,7 +24,7 @@ def as_floats(*arrays: ArrayLike) -> list[Array]:
 
 
 def or_zero(array: ArrayLike | None) -> ArrayLike:
-    """An optional potential, as one that adds nothing. `with_ranks` puts it on a device."""
+    """An optional potential, as one that adds nothing."""
     return _ZERO if array is None else array
 
 

@@ -10,13 +10,12 @@ which would bring those back.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -39,6 +38,30 @@ def available(arrays: Any) -> bool:
     )
 
 
+@cache
+def _marker() -> Callable[[Array], Array]:
+    """Puts the attribute on the call that made an array, unless XLA is to partition the program.
+
+    That is known only in lowering: `jit`'s own shardings do not show in the arrays' types.
+    """
+    from jax.experimental.xla_metadata import set_xla_metadata
+    from jax.extend.core import Primitive
+    from jax.interpreters import batching, mlir
+
+    def lower(context: Any, x: Any) -> Any:
+        if getattr(context.module_context.axis_context, "num_devices", 1) > 1:
+            return [x]
+        mark = partial(set_xla_metadata, xla_cpu_small_call="true", inlineable="false")
+        return mlir.lower_fun(mark, multiple_results=False)(context, x)
+
+    primitive = Primitive("as_one_kernel")
+    primitive.def_impl(lambda x: x)
+    primitive.def_abstract_eval(lambda x: x)
+    batching.defvectorized(primitive)
+    mlir.register_lowering(primitive, lower, cacheable=False)
+    return primitive.bind
+
+
 def as_one(function: Function) -> Function:
     """The function, as one kernel where that is `available`."""
 
@@ -54,8 +77,7 @@ def as_one(function: Function) -> Function:
             return jax.core.eval_jaxpr(traced.jaxpr, constants, *arrays), operands
 
         results = kernel(traced.consts, jax.tree.leaves(arguments))
-        results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
-        results, _ = jax.lax.optimization_barrier(results)
+        results, _ = jax.lax.optimization_barrier(jax.tree.map(_marker(), results))
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return cast(Function, call)
@@ -110,6 +132,5 @@ def argmax(x: Array, axis: int) -> Array:
         return jax.lax.select(stays, a[0], b[0]), jax.lax.select(stays, a[1], b[1])
 
     indices = jax.lax.broadcasted_iota(jnp.int32, x.shape, axis)
-    return jax.lax.reduce((x, indices), (np.array(-np.inf, x.dtype), np.int32(0)), better, (axis,))[
-        1
-    ]
+    worst = np.array(-np.inf, x.dtype), np.int32(0)
+    return jax.lax.reduce((x, indices), worst, better, (axis,))[1]

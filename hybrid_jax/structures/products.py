@@ -1,6 +1,5 @@
 """The product of two matrices of logs: a real matrix product wherever that is provably exact."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from hybrid_jax.structures.arrays import unrolled
 from hybrid_jax.structures.logspace import (
     count,
     everywhere,
@@ -103,15 +103,11 @@ def mild_log_product(a: Array, b: Scaled) -> Array:
         shared = jax.tree.map(lambda x: x.reshape(1, *x.shape[-2:]), b)
         result = mild_log_product(jax.lax.collapse(a, 0, -1), shared)
         return result.reshape(*a.shape[:-1], result.shape[-1])
-    few = a.shape[-1] < 8  # XLA's own reductions are slow over so short an axis
-    top = functools.reduce(jnp.maximum, jnp.unstack(a, axis=-1)) if few else a.max(-1)
-    weights = jnp.exp(a - top[..., None])
-    if few:
-        product = functools.reduce(
-            jnp.add, (weights[..., i, None] * b.weights[..., i, :] for i in range(a.shape[-1]))
-        )
+    if a.shape[-1] < 8:
+        weights = jnp.exp(a - unrolled(jnp.maximum, a, -1)[..., None])
+        product = unrolled(jnp.add, weights[..., None] * b.weights, -2)
     else:
-        product = _contract(weights[..., None], b.weights, a.ndim - 1)
+        product = _contract(jnp.exp(a - a.max(-1, keepdims=True))[..., None], b.weights, a.ndim - 1)
     return _log(product) + (b.shift - peak(b.shift, -1))[..., 0, :]
 
 

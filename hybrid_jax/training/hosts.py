@@ -56,6 +56,11 @@ def share_out(
     return [partial(_result, told[str(item)]) for item in range(count)]
 
 
+def on_leader(function: Callable[[], Any]) -> Any:
+    """Have the host that writes call this. All get its result, or its `UserError`."""
+    return share_out(lambda _: function(), 1)[0]()
+
+
 def _result(outcome: dict[str, Any]) -> Any:
     if "error" in outcome:
         raise UserError(outcome["error"])

@@ -85,6 +85,13 @@ def test_lstm_value_and_gradient_are_the_textbooks():
     jax.tree.map(close, ours, theirs)
 
 
+def test_the_lstm_has_a_gradient_for_bfloat16_inputs():
+    lstm, mask, (x,) = nn.LSTM(3), np.ones(5, bool), normal(2, (5, 2))
+    params = randomised(lstm, x, mask)
+    gradient = jax.jit(jax.grad(lambda x: lstm.apply(params, x, mask).sum()))
+    close(gradient(jnp.asarray(x, jnp.bfloat16)).astype(np.float32), gradient(x), 0.05)
+
+
 def test_a_words_vector_does_not_depend_on_its_padding():
     cnn, word = nn.CharacterCNN(9, 4, 5), np.array([[3, 4, 5]])
     params = randomised(cnn, word)
@@ -131,3 +138,7 @@ def test_winograd_is_a_convolution(shape):
     layout = "NHWC", "HWIO", "NHWC"
     plain = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
     close(jax.jit(winograd.convolve)(x, kernel), plain, 1e-4)
+    with jax.enable_x64():
+        x, kernel = (np.asarray(a, np.float64) for a in (x, kernel))
+        plain = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
+        close(jax.jit(winograd.convolve)(x, kernel), plain, 1e-11)

@@ -21,7 +21,7 @@ from tests.enumeration import close, get_case
 def train(tmp_path):
     """Start a training for each of (folder, devices on each host, hosts), and wait for all."""
 
-    def run(recipe, *layouts):
+    def run(recipe, *layouts, command="train", option="--out"):
         children = []
         for out, devices, hosts in layouts:
             with socket.socket() as free:
@@ -35,7 +35,7 @@ def train(tmp_path):
                     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
                     "XDG_CACHE_HOME": str(tmp_path / f"cache-{out}-{host}"),
                 }
-                arguments = [sys.executable, "-m", "hybrid_jax", "train", *recipe, "--out", out]
+                arguments = [sys.executable, "-m", "hybrid_jax", command, *recipe, option, out]
                 pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
                 children.append(
                     subprocess.Popen(arguments, cwd=tmp_path, env=os.environ | settings, **pipes)
@@ -81,6 +81,9 @@ def test_devices_and_hosts_do_not_change_the_result(task, train, tmp_path):
     if task == "speech" and sys.platform == "linux":  # where XDG_CACHE_HOME counts
         read = [len(list(tmp_path.glob(f"cache-{x}/*/log-mel*/*"))) for x in ("one-0", "hosts-1")]
         assert read[0] == 23 and 0 < read[1] < 23
+    if task == "speech":
+        ended = train(["one", "1.wav"], ("grids", 1, 2), command="predict", option="--textgrid")
+        assert [code for *_, code in ended] == [0, 0] and len(os.listdir(tmp_path / "grids")) == 1
 
 
 def test_a_bad_file_in_one_hosts_share_stops_them_all(train, tmp_path):

@@ -46,6 +46,13 @@ def test_kernels_agree_with_plain_loops_on_sharded_arrays(shape, tables, masked,
         close(a, b, 1e-3)
 
 
+def test_a_sharding_that_only_jit_knows_of_gives_the_same_answers():
+    unary, pairwise = normal(2, (4, 6, 3), (3, 3))
+    over_time = sharded(unary, None, "d").sharding
+    split = jax.jit(answers, in_shardings=(over_time, None))(unary, pairwise)
+    jax.tree.map(close, split, answers(unary, pairwise))
+
+
 @pytest.mark.parametrize("axes", [(0, None), (None, 0)])
 def test_a_mapped_axis_gives_what_a_loop_gives(axes):
     stacks = normal(1, (3, 4, 6, 5), (3, 5, 5))

@@ -4,6 +4,7 @@ Steps are rematerialised, so that derivatives of any order keep [batch, labels] 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -112,8 +113,9 @@ def posterior(
     if not scaled.keeps_counts(trellis):
         return result
     zeros = jnp.zeros_like(gamma, shape=(len(gamma), *trellis.pairwise.shape[1:]))
-    counts = jax.grad(lambda x: edge_expectation(trellis, *result[2:4], x).sum())(zeros)
-    return scaled.Posterior(*result[:2], None, None, _arrange(counts))
+    expectation = partial(edge_expectation, trellis, result.sources, result.targets)
+    counts = jax.grad(lambda values: expectation(values).sum())(zeros)
+    return result._replace(sources=None, targets=None, counts=_arrange(counts))
 
 
 def edge_expectation(

@@ -1,7 +1,5 @@
 """The probability of every span under a chain whose labels spell spans."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +7,7 @@ from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
 from hybrid_jax.schemes import TagSet
-from hybrid_jax.structures.arrays import shifted
+from hybrid_jax.structures.arrays import shifted, unrolled
 from hybrid_jax.structures.chain import sums
 from hybrid_jax.structures.chain.trellis import Layout, Trellis
 from hybrid_jax.structures.logspace import zero_forbidden
@@ -32,11 +30,6 @@ def _origins(trellis: Trellis, sources: NDArray[np.intp], targets: NDArray[np.in
     return jnp.exp(jnp.where(trellis.linked()[..., None, None, None], origins, -jnp.inf))
 
 
-def _over_roles(x: Array, axis: int) -> Array:
-    """The sum, written out: XLA's own takes many times as long over so short an axis."""
-    return functools.reduce(jnp.add, jnp.unstack(x, axis=axis))
-
-
 def span_marginals(
     trellis: Trellis, marginals: Float[Array, "batch positions labels"], tags: TagSet, longest: int
 ) -> Float[Array, "batch positions longest types"]:
@@ -54,13 +47,13 @@ def span_marginals(
     if trellis.mask is not None:
         order = jnp.argsort(~trellis.mask, 1, stable=True)
         joined, here = jax.vmap(lambda j, h, i: (j[i], h[i]))(joined, here, order)
-    opens = 1 - _over_roles(joined, 2)
-    closes = here - shifted(_over_roles(joined * here[:, :, None], 3), 1, 1)
+    opens = 1 - unrolled(jnp.add, joined, 2)
+    closes = here - shifted(unrolled(jnp.add, joined * here[:, :, None], 3), 1, 1)
 
     def lengthen(reaching: Array, _: None) -> tuple[Array, Array]:
         # reaching[:, t, role]: p(the label at t, in a span that closes l positions later).
-        longer = shifted(_over_roles(joined * reaching[:, :, None], 3), 1, 1)
-        return longer, _over_roles(reaching * opens, 2)
+        longer = shifted(unrolled(jnp.add, joined * reaching[:, :, None], 3), 1, 1)
+        return longer, unrolled(jnp.add, reaching * opens, 2)
 
     spans = jax.lax.scan(lengthen, closes, length=longest)[1]
     return jnp.clip(jnp.moveaxis(spans, 0, 2), 0, 1)

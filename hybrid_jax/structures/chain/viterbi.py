@@ -39,7 +39,7 @@ def best_traceback(trellis: Trellis) -> Traceback:
     last = axes.by_example(last)
     invalid = is_invalid(worst).any(axes.labels) | trellis.invalid_links()
     solvable = (last + trellis.end > -jnp.inf).any(1) & ~invalid
-    end = trellis.end - Layout(fused=axes.fused).peak(trellis.end)
+    end = trellis.end - axes._replace(batch_last=False).peak(trellis.end)
     return traceback(trellis, axes, prefixes, solvable)._replace(
         state=end + jnp.zeros_like(last), fused=axes.fused
     )

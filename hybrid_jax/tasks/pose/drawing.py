@@ -15,8 +15,8 @@ from hybrid_jax.data.keypoints import Person
 from hybrid_jax.tasks.pose.settings import Skeleton
 
 
-def draw(person: Person, joints: NDArray[Any], skeleton: Skeleton, folder: Path) -> Path:
-    """Write the picture under a name that is still free. Mirrored joints are red and cyan."""
+def draw(person: Person, joints: NDArray[Any], skeleton: Skeleton, folder: Path) -> str:
+    """Write the picture to a path that is still free, and return it. Sides are red and cyan."""
     image = images.decode(person.content(), person.image)
     pen, width = ImageDraw.Draw(image), max(round(np.ptp(joints, 0).max() / 80), 1)
     for limb in skeleton.numbers(skeleton.limbs):
@@ -31,4 +31,4 @@ def draw(person: Person, joints: NDArray[Any], skeleton: Skeleton, folder: Path)
     names = (folder / f"{stem}-pose{f'-{n}' * (n > 1)}.png" for n in itertools.count(1))
     path = next(name for name in names if not name.exists())
     write_atomically(path, buffer.getvalue())
-    return path
+    return str(path)

@@ -23,7 +23,7 @@ from hybrid_jax.tasks.pose.experiment import PoseExperiment
 from hybrid_jax.tasks.pose.settings import Settings
 from hybrid_jax.tasks.protocol import PredictOptions, Report, Vocabularies
 from hybrid_jax.tasks.sources import Split, Splits
-from hybrid_jax.training import devices
+from hybrid_jax.training import devices, hosts
 from hybrid_jax.training.overlap import in_background
 from hybrid_jax.training.task import Params
 
@@ -109,8 +109,9 @@ class PoseModel:
                     )
                 }
                 if options.draw:
-                    path = draw(person, joints[:, :2], self.config.skeleton, options.draw)
-                    record["drawing"] = str(path)
+                    record["drawing"] = hosts.on_leader(
+                        partial(draw, person, joints[:, :2], self.config.skeleton, options.draw)
+                    )
                 yield json.dumps(record, ensure_ascii=False)
 
 

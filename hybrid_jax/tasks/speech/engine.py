@@ -89,6 +89,11 @@ class Engine:
     """A network with its inventory and weights, and everything compiled for it so far."""
 
     def __init__(self, settings: Settings, inventory: Inventory) -> None:
+        if (trained := np.shape(inventory.mean)) != settings.features.shape:
+            raise UserError(
+                f"features: a frame has the shape {settings.features.shape}, but the run whose "
+                f"weights are used had {trained}."
+            )
         self.settings, self.system, self.inventory = settings, settings.system, inventory
         self.network = Network(settings.encoder.build(), self.system.size(inventory))
         self.params: Params = None
@@ -114,11 +119,7 @@ class Engine:
         features = np.zeros((sum(lengths), self.settings.features.stack, *mean.shape), np.float32)
         ends = np.cumsum(lengths)
         for i in (i for batch in packs for i in batch.own().members()):
-            if (own := recordings[i].features()).shape[2:] != mean.shape:
-                raise UserError(
-                    "features: these are not the features of the run that train.init_from names."
-                )
-            features[ends[i] - lengths[i] : ends[i]] = (own - mean) / deviation
+            features[ends[i] - lengths[i] : ends[i]] = (recordings[i].features() - mean) / deviation
         return Corpus(recordings, packs, features)
 
     def ask(

@@ -40,6 +40,12 @@ class Features(Section):
         """Seconds from one of the model's frames to the next."""
         return audio.HOP * self.stack
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(orders, size) of a 10 ms frame."""
+        size = min(self.bands, audio.CEPSTRA) if self.coefficients == "mfcc" else self.bands
+        return self.deltas + 1, size
+
     def recordings(
         self, utterances: Sequence[Utterance], *, cached: bool
     ) -> list[Callable[[], Recording]]:

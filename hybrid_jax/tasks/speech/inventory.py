@@ -66,7 +66,7 @@ class Inventory:
         """Estimate the features' moments, the words' frequencies and the phone bigram."""
         parts = devices.count()
 
-        def moments(part: int) -> list[Any]:  # of recordings that this host has just checked
+        def moments(part: int) -> list[Any]:
             own = (x.features() for x in recordings[part::parts])
             return np.sum([[(x**n).sum((0, 1), float) for n in range(3)] for x in own], 0).tolist()
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +17,7 @@ from hybrid_jax.tasks.speech.evaluation import Gold, checked_dev
 from hybrid_jax.tasks.speech.experiment import SpeechExperiment
 from hybrid_jax.tasks.speech.inventory import Inventory
 from hybrid_jax.tasks.speech.recordings import Recording
-from hybrid_jax.training import devices
+from hybrid_jax.training import devices, hosts
 from hybrid_jax.training.overlap import in_background
 from hybrid_jax.training.task import Params
 
@@ -79,7 +80,7 @@ class Recogniser:
             if (other := self._places.setdefault(timed.ctm_name(name), place)) != place:
                 raise UserError(f"{other} and {place} would both be named {name} in the output.")
             if options.textgrid:
-                self._write_textgrid(options.textgrid, recording, tiers)
+                hosts.on_leader(partial(self._write_textgrid, options.textgrid, recording, tiers))
             if options.jsonl:
                 rounded = {
                     k: [{"start": round(a, 3), "end": round(b, 3), "label": x} for a, b, x in v]
