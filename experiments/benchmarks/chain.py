@@ -42,6 +42,14 @@ SHAPES = [
     Shape(32, 20, 500),
     Shape(4, 200, 499, sharp=True),
 ]
+WORST = [Shape(1, 15, 4), Shape(128, 100, 100)]  # of all that have been tried
+
+
+def drawn(count: int) -> list[Shape]:
+    """Shapes that nothing was tuned to: each size is log-uniform."""
+    ranges = np.log([(1, 10, 3), (256, 1000, 300)])
+    sizes = np.exp(np.random.default_rng(0).uniform(*ranges, (count, 3))).astype(int)
+    return [Shape(*size) for size in sizes.tolist()]
 
 
 def potentials(shape: Shape) -> tuple[jax.Array, ...]:
@@ -171,8 +179,8 @@ def sampling(n: int, shape: Shape) -> Contest:
 
 
 TABLES = {
-    "gradient": partial(against_peers, gradient, SHAPES, "B, T, K"),
-    "viterbi": partial(against_peers, viterbi, SHAPES, "B, T, K"),
+    "gradient": partial(against_peers, gradient, SHAPES + drawn(8) + WORST, "B, T, K"),
+    "viterbi": partial(against_peers, viterbi, SHAPES + drawn(8) + WORST, "B, T, K"),
     "one-sample": partial(against_peers, partial(sampling, 1), SHAPES, "B, T, K"),
     "samples": partial(against_peers, partial(sampling, SAMPLES), SHAPES, "B, T, K"),
 }
