@@ -5,8 +5,8 @@ step that takes many times as long as the arithmetic. It compiles the very small
 `scan` asks for the same, by the attribute with which XLA marks those.
 
 Such a loop cannot call a library. So its body must be free of matrix products, scatters, sorts and
-JAX's own reductions, in whose place this module has others; and it must not be differentiated,
-which would bring those back.
+JAX's own reductions, in whose place this module has others; and its derivative, which would
+bring those back, is a plain loop.
 """
 
 from collections.abc import Callable
@@ -46,7 +46,7 @@ def _marker() -> Callable[[Array], Array]:
     """
     from jax.experimental.xla_metadata import set_xla_metadata
     from jax.extend.core import Primitive
-    from jax.interpreters import batching, mlir
+    from jax.interpreters import ad, batching, mlir
 
     def lower(context: Any, x: Any) -> Any:
         if getattr(context.module_context.axis_context, "num_devices", 1) > 1:
@@ -58,6 +58,7 @@ def _marker() -> Callable[[Array], Array]:
     primitive.def_impl(lambda x: x)
     primitive.def_abstract_eval(lambda x: x)
     batching.defvectorized(primitive)
+    ad.primitive_jvps[primitive] = lambda x, change: (*x, *change)  # a derivative is no kernel
     mlir.register_lowering(primitive, lower, cacheable=False)
     return primitive.bind
 

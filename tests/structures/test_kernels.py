@@ -65,6 +65,19 @@ def test_a_mapped_axis_gives_what_a_loop_gives(axes):
             close(a[i], b, 1e-3)
 
 
+def test_second_derivatives_pass_through_a_scan_on_the_fallback_too():
+    unaries, pairwise = normal(3, (2, 2, 4, 3), (3, 3))
+    unaries[1, 0, :2], pairwise[:, 0] = [[-200, 0, 0], [300, 0, 0]], [0, -np.inf, -np.inf]
+
+    def bend(combine):
+        def total(table):
+            return combine(lambda unary: hj.log_partition(hj.Chain(unary, table)).sum()).sum()
+
+        return jax.jit(jax.grad(lambda table: (jax.grad(total)(table) ** 2).sum()))(pairwise)
+
+    close(bend(lambda f: jax.lax.map(f, unaries)), bend(lambda f: jax.vmap(f)(unaries)), 1e-3)
+
+
 def test_a_kernel_may_ignore_an_operand():
     x = np.arange(3.0, dtype=np.float32)
     close(jax.jit(kernels.as_one(lambda a, b: a + 1))(x, -x), x + 1)

@@ -90,9 +90,19 @@ def _tangent(
     return result.log_partition, tangent
 
 
+def _keeping_its_rule(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For second derivatives through a `scan`, whose first drops the custom rules in its body.
+
+    Those in a checkpoint survive. The first derivative uses up one, so there are two.
+    """
+    keep = jax.checkpoint_policies.everything_saveable
+    checkpoint = partial(jax.checkpoint, prevent_cse=False, policy=keep)
+    return checkpoint(checkpoint(function))
+
+
 @partial(log_partition.defjvp, symbolic_zeros=True)
 def _log_partition_jvp(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Array, Array]:
-    result, certified = _posterior(*primals)
+    result, certified = _keeping_its_rule(_posterior)(*primals)
     # As checkpoints, the two branches keep the same arrays for the gradient, and none is copied.
     ways = (jax.checkpoint(x.edge_expectation, prevent_cse=False) for x in (scaled, exact))
     edges = partial(jax.lax.cond, everywhere(certified), *ways)
