@@ -77,7 +77,8 @@ def as_one(function: Function) -> Function:
             constants, arrays = operands = jax.lax.optimization_barrier(operands)
             return jax.core.eval_jaxpr(traced.jaxpr, constants, *arrays), operands
 
-        results = kernel(traced.consts, jax.tree.leaves(arguments))
+        # Nor may one be a constant, which XLA would copy into the kernel and so leave unused.
+        results = kernel(*jax.lax.optimization_barrier((traced.consts, jax.tree.leaves(arguments))))
         results, _ = jax.lax.optimization_barrier(jax.tree.map(_marker(), results))
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 

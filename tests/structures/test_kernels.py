@@ -78,6 +78,16 @@ def test_second_derivatives_pass_through_a_scan_on_the_fallback_too():
     close(bend(lambda f: jax.lax.map(f, unaries)), bend(lambda f: jax.vmap(f)(unaries)), 1e-3)
 
 
+def test_a_constant_mask_on_one_position_compiles():
+    (unary, pairwise), mask = normal(4, (66, 1, 3), (3, 3)), np.arange(66)[:, None] % 3 > 0
+
+    def total(unary):
+        each = jax.vmap(lambda x, kept: hj.log_partition(hj.Chain(x, pairwise, mask=kept)))
+        return each(unary, mask).sum()
+
+    close(jax.jit(jax.grad(total))(unary), mask[..., None] * jax.nn.softmax(unary))
+
+
 def test_a_kernel_may_ignore_an_operand():
     x = np.arange(3.0, dtype=np.float32)
     close(jax.jit(kernels.as_one(lambda a, b: a + 1))(x, -x), x + 1)
