@@ -95,8 +95,7 @@ def _keeping_its_rule(function: Callable[..., Any]) -> Callable[..., Any]:
 
     Those in a checkpoint survive. The first derivative uses up one, so there are two.
     """
-    keep = jax.checkpoint_policies.everything_saveable
-    checkpoint = partial(jax.checkpoint, prevent_cse=False, policy=keep)
+    checkpoint = partial(jax.checkpoint, prevent_cse=False)
     return checkpoint(checkpoint(function))
 
 
