@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from hybrid_jax.schemes import TagSet
+from hybrid_jax.structures import indexing
 from hybrid_jax.structures.arrays import with_rank
 from hybrid_jax.structures.logspace import everywhere, spoil, zero_forbidden
 
@@ -20,7 +21,8 @@ class Structure(abc.ABC):
 
     A subclass is a pytree of the attributes that it names in `potential_fields` (log-potentials,
     each a pytree of float arrays), `data_fields` (other arrays) and `static_fields` (hashable
-    options). Its constructor validates; unflattening does not.
+    options). Every array starts with all the batch axes, of size 1 where examples share it. Its
+    constructor validates; unflattening does not.
     """
 
     potential_fields: ClassVar[tuple[str, ...]]
@@ -70,13 +72,47 @@ class Structure(abc.ABC):
     def argmax(self) -> Int[Array, "*batch variables"]:
         """One labelling of the highest score."""
 
-    @abc.abstractmethod
     def top_k(self, k: int) -> Int[Array, "k *batch variables"]:
         """The k labellings of the highest scores, best first; all -1 past the last."""
+        raise TypeError(f"A {type(self).__name__} has no top_k.")
 
-    @abc.abstractmethod
     def sample(self, key: PRNGKeyArray, n: int) -> Int[Array, "n *batch variables"]:
         """Independent exact samples."""
+        raise TypeError(f"A {type(self).__name__} has no sample.")
+
+    def __getitem__(self, index: indexing.Index) -> Self:
+        """Some of the examples, chosen along the batch axes as NumPy would choose them.
+
+        What the examples share stays shared. An index out of range is an IndexError or, if it is
+        being traced, gives an example of NaN.
+
+        >>> p = hj.Chain(jnp.zeros((4, 10, 3)), jnp.zeros((3, 3)))
+        >>> p[3].shape, p[1:3].shape, p[[0, 0, 2]].shape
+        ((10, 3), (2, 10, 3), (3, 10, 3))
+        """
+        batch = self.shape[:-2]
+        index = indexing.explicit(index, batch)
+        leaves, layout = jax.tree.flatten(self)
+        for number, leaf in enumerate(leaves):
+            # On an axis with one example, the first array stands for the batch.
+            sizes = zip(leaf.shape, batch, strict=False)
+            shared = [own == 1 and (whole != 1 or number > 0) for own, whole in sizes]
+            leaves[number] = indexing.take(leaf, index, shared)
+        chosen = jax.tree.unflatten(layout, leaves)
+        if any(isinstance(part, jax.core.Tracer) for part in index):
+            outside = jnp.zeros(batch, bool).at[index].get(mode="fill", fill_value=True)
+            return chosen.spoiled(outside)
+        return chosen
+
+    def __iter__(self) -> Iterator[Self]:
+        if len(self.shape) == 2:
+            raise TypeError(f"This {type(self).__name__} has no batch axis to iterate over.")
+        return (self[number] for number in range(self.shape[0]))
+
+    def spoiled(self, wrong: Bool[Array, "*#batch"]) -> Self:
+        """A copy in which the `wrong` examples are NaN, for mistakes that show only when traced."""
+        term = jnp.where(wrong, jnp.nan, 0).astype(self.dtype)[..., None, None]
+        return self.add_unary(jnp.broadcast_to(term, (*wrong.shape, 1, self.shape[-1])))
 
     def with_batch_rank(self, rank: int) -> Self:
         """A copy with leading batch axes of size 1 added, so that it has `rank` batch axes."""
