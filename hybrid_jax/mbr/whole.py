@@ -1,17 +1,15 @@
 """MBR under any loss on whole labellings, over samples or a k-best list."""
 
-from collections.abc import Callable
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from hybrid_jax.losses.sampled import Loss, apply_loss
 from hybrid_jax.structures.logspace import softmax, spoil, unless_forbidden
 from hybrid_jax.structures.protocol import Structure
 from hybrid_jax.structures.queries import as_labels, sample, top_k
-
-Loss = Callable[[Int[Array, " variables"], Int[Array, " variables"]], ArrayLike]
 
 
 def _risks(
@@ -21,15 +19,10 @@ def _risks(
     weights: Float[Array, "n *batch"],
 ) -> Float[Array, "m *batch"]:
     """Each candidate's weighted loss. One at a time, so memory grows with n and not with m * n."""
-    one = jax.ShapeDtypeStruct(evidence.shape[-1:], evidence.dtype)
-    if (shape := jax.eval_shape(lambda x: jnp.asarray(loss(x, x)), one).shape) != ():
-        raise ValueError(f"loss returns shape {shape}, which does not fit (): it must be a scalar.")
-    losses = jax.vmap(lambda a, b: jnp.asarray(loss(a, b)).astype(weights.dtype), (None, 0))
-    for _ in range(evidence.ndim - 2):
-        losses = jax.vmap(losses, (0, 1), 1)
 
     def risk(candidate: Array) -> Array:
-        return jnp.where(weights > 0, weights * losses(candidate, evidence), 0).sum(0)
+        losses = apply_loss(loss, candidate[None], evidence, weights.dtype)
+        return jnp.where(weights > 0, weights * losses, 0).sum(0)
 
     return jax.lax.map(risk, candidates)
 

@@ -106,16 +106,25 @@ def test_marginal_nll_is_exact_where_the_marginal_underflows(semi_markov):
     check(case, marginal_nll, np.zeros((1, 3), int))
 
 
-@pytest.mark.parametrize(
-    "name", ["nll", "hinge", "softmax_margin", "risk", "soft_mbr", "marginal_nll"]
-)
-def test_forbidden_and_out_of_range_labels(name):
+def sampled_risk(p, labels):
+    return hj.losses.sampled_risk(jax.random.key(0), p, labels, hj.mbr.edit_distance, 2)
+
+
+def k_best_risk(p, labels):
+    return hj.losses.k_best_risk(p, labels, hj.mbr.edit_distance, 2)
+
+
+EXACT = "nll", "hinge", "softmax_margin", "risk", "soft_mbr", "marginal_nll"
+
+
+@pytest.mark.parametrize("loss", [*map(vars(hj.losses).get, EXACT), sampled_risk, k_best_risk])
+def test_forbidden_and_out_of_range_labels(loss):
     unary, pairwise = normal(0, (4, 2, 2), (2, 2))
     pairwise[0, 1] = unary[2] = -np.inf
     labels = np.array([[0, 0], [0, 1], [0, 0], [0, 2]])
 
     def total(unary):
-        values = getattr(hj.losses, name)(hj.Chain(unary, pairwise), labels)
+        values = loss(hj.Chain(unary, pairwise), labels)
         return values.sum(), values
 
     gradient, values = jax.jit(jax.grad(total, has_aux=True))(unary)
