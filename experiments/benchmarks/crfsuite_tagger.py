@@ -12,8 +12,8 @@ import pycrfsuite
 
 from hybrid_jax.data import metrics
 from hybrid_jax.runs import documents, schema
-from hybrid_jax.tasks.labelling.examples import Example
-from hybrid_jax.tasks.text.sparse import values
+from hybrid_jax.tasks.examples import Example
+from hybrid_jax.tasks.tagging.inputs.sparse import values
 
 began = time.perf_counter()
 config = schema.parse(documents.read(documents.locate("chunking-loglinear")))

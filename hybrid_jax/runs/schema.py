@@ -7,14 +7,14 @@ import pydantic
 
 from hybrid_jax.errors import UserError, choices
 from hybrid_jax.runs.documents import Document
-from hybrid_jax.tasks.arrays import ArraysConfig
 from hybrid_jax.tasks.coupled.experiment import CoupledConfig
 from hybrid_jax.tasks.pose.model import PoseConfig
 from hybrid_jax.tasks.protocol import TaskConfig
 from hybrid_jax.tasks.speech.model import SpeechConfig
-from hybrid_jax.tasks.synthetic import SyntheticConfig
-from hybrid_jax.tasks.text.config import TextConfig
-from hybrid_jax.tasks.text.roles import RolesConfig
+from hybrid_jax.tasks.tagging.formats.arrays import ArraysConfig
+from hybrid_jax.tasks.tagging.formats.roles import RolesConfig
+from hybrid_jax.tasks.tagging.formats.synthetic import SyntheticConfig
+from hybrid_jax.tasks.tagging.formats.text import TextConfig
 from hybrid_jax.training.sections import Section
 
 TASKS: dict[str, type[TaskConfig]] = {

@@ -17,7 +17,7 @@ import soundfile
 import hybrid_jax as hj
 from hybrid_jax.errors import UserError
 from hybrid_jax.runs.folder import RunFolder
-from hybrid_jax.tasks.labelling.training import PackedTraining
+from hybrid_jax.tasks.tagging.training import PackedTraining
 from hybrid_jax.training import checkpoints
 from tests import figures, voices
 from tests.corpora import command, sentences, write

@@ -8,8 +8,8 @@ import safetensors.numpy
 
 import hybrid_jax as hj
 from hybrid_jax.errors import UserError
-from hybrid_jax.tasks.labelling.examples import Example
-from hybrid_jax.tasks.text.sparse import values
+from hybrid_jax.tasks.examples import Example
+from hybrid_jax.tasks.tagging.inputs.sparse import values
 from tests.corpora import command
 from tests.enumeration import close
 

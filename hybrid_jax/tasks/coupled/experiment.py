@@ -8,13 +8,13 @@ from hybrid_jax import losses
 from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.coupled.settings import Settings, one_column
 from hybrid_jax.tasks.coupled.tagger import CoupledTagger
-from hybrid_jax.tasks.labelling.examples import training_file
-from hybrid_jax.tasks.labelling.heads import CRFHead
-from hybrid_jax.tasks.labelling.labels import Labels, find_scheme
-from hybrid_jax.tasks.labelling.training import PackedTraining
+from hybrid_jax.tasks.examples import training_file
 from hybrid_jax.tasks.protocol import Vocabularies
-from hybrid_jax.tasks.sources import Splits
-from hybrid_jax.tasks.text.vocabulary import Vocabulary
+from hybrid_jax.tasks.splits import Splits
+from hybrid_jax.tasks.tagging.heads import CRFHead
+from hybrid_jax.tasks.tagging.inputs.words import Vocabulary
+from hybrid_jax.tasks.tagging.labels import Labels, find_scheme
+from hybrid_jax.tasks.tagging.training import PackedTraining
 from hybrid_jax.training.task import FROZEN, Params, Selection
 
 _MAX_LABELS = 255  # a step of exact inference costs the cube of the largest set

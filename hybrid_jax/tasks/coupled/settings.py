@@ -9,12 +9,12 @@ from pydantic import Field, PositiveInt
 from hybrid_jax.data.blocks import Block
 from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.encoders import Encoder, RecurrentEncoder
-from hybrid_jax.tasks.labelling.examples import Example
-from hybrid_jax.tasks.labelling.settings import BatchedTrainConfig
+from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.protocol import TaskConfig
-from hybrid_jax.tasks.sources import Splits
-from hybrid_jax.tasks.text.reading import Column, TextFiles
-from hybrid_jax.tasks.text.vocabulary import Embedding
+from hybrid_jax.tasks.splits import Splits
+from hybrid_jax.tasks.tagging.formats.reading import Column, TextFiles
+from hybrid_jax.tasks.tagging.inputs.words import Embedding
+from hybrid_jax.tasks.tagging.settings import BatchedTrainConfig
 from hybrid_jax.training.sections import Fraction, Section
 
 Decoder = Literal["viterbi", "hamming", "loopy_viterbi", "loopy_hamming"]

@@ -13,13 +13,13 @@ from hybrid_jax.data import metrics
 from hybrid_jax.errors import UserError, known_decoder
 from hybrid_jax.structures.factor_graph import FactorGraph, Loopy, convergence
 from hybrid_jax.tasks.coupled.settings import Settings, one_column
-from hybrid_jax.tasks.labelling.examples import Example
-from hybrid_jax.tasks.labelling.labels import Labels
-from hybrid_jax.tasks.labelling.runner import Corpus, Runner
+from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.protocol import PredictOptions, Report
-from hybrid_jax.tasks.text import output
-from hybrid_jax.tasks.text.reading import answered
-from hybrid_jax.tasks.text.vocabulary import Vocabulary
+from hybrid_jax.tasks.tagging.formats import output
+from hybrid_jax.tasks.tagging.formats.reading import answered
+from hybrid_jax.tasks.tagging.inputs.words import Vocabulary
+from hybrid_jax.tasks.tagging.labels import Labels
+from hybrid_jax.tasks.tagging.runner import Corpus, Runner
 
 _DECODERS = {"viterbi": mbr.zero_one, "hamming": mbr.hamming}
 _NAMES = [*_DECODERS, *(f"loopy_{name}" for name in _DECODERS)]

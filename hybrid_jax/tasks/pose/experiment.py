@@ -20,7 +20,7 @@ from hybrid_jax.tasks.pose.engine import Engine, cells
 from hybrid_jax.tasks.pose.evaluation import Gold
 from hybrid_jax.tasks.pose.settings import Settings
 from hybrid_jax.tasks.protocol import Vocabularies
-from hybrid_jax.tasks.sources import Splits
+from hybrid_jax.tasks.splits import Splits
 from hybrid_jax.training import devices, hosts
 from hybrid_jax.training.learner import Learner, first_part, gradient_descent
 from hybrid_jax.training.task import Params, Selection

@@ -22,7 +22,7 @@ from hybrid_jax.tasks.pose.evaluation import Gold
 from hybrid_jax.tasks.pose.experiment import PoseExperiment
 from hybrid_jax.tasks.pose.settings import Settings
 from hybrid_jax.tasks.protocol import PredictOptions, Report, Vocabularies
-from hybrid_jax.tasks.sources import Split, Splits
+from hybrid_jax.tasks.splits import Split, Splits
 from hybrid_jax.training import devices, hosts
 from hybrid_jax.training.overlap import in_background
 from hybrid_jax.training.task import Params

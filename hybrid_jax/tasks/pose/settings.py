@@ -17,7 +17,7 @@ from pydantic import (
 from hybrid_jax.data.keypoints import Person, read_people
 from hybrid_jax.errors import choices
 from hybrid_jax.tasks.protocol import TaskConfig
-from hybrid_jax.tasks.sources import Sources
+from hybrid_jax.tasks.splits import Sources
 from hybrid_jax.training.config import TrainConfig
 from hybrid_jax.training.sections import Fraction, Location, Section
 

@@ -13,12 +13,12 @@ from hybrid_jax.data.speech import Utterance
 from hybrid_jax.errors import UserError, known_decoder
 from hybrid_jax.nn.heads import unpack
 from hybrid_jax.nn.layers import dense
+from hybrid_jax.tasks.batching import Pack, Packed, Sizes, collect, pack
 from hybrid_jax.tasks.encoders import Encoder, RecurrentEncoder
-from hybrid_jax.tasks.packing import Pack, Packed, Sizes, collect, pack
 from hybrid_jax.tasks.protocol import TaskConfig
-from hybrid_jax.tasks.speech.frontend import Augment, Features
+from hybrid_jax.tasks.speech.data import Recording, SpeechData
+from hybrid_jax.tasks.speech.features import Augment, Features
 from hybrid_jax.tasks.speech.inventory import Inventory
-from hybrid_jax.tasks.speech.recordings import Recording, SpeechData
 from hybrid_jax.tasks.speech.systems import AnySystem, SequenceTrained, check_fits, fewest_frames
 from hybrid_jax.training import devices
 from hybrid_jax.training.config import TrainConfig

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hybrid_jax.data.metrics import error_rates
 from hybrid_jax.data.speech import Utterance
 from hybrid_jax.tasks.protocol import Report
-from hybrid_jax.tasks.speech.decoding import Decoding, Unit
+from hybrid_jax.tasks.speech.decoders import Decoding, Unit
 from hybrid_jax.tasks.speech.engine import Engine, load
 
 METRICS: dict[Unit, str] = {"phones": "per", "words": "wer"}

@@ -1,0 +1,138 @@
+"""The `features` and `augment` sections of a config: from audio to the encoder's input."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from hybrid_jax.data import audio
+from hybrid_jax.data.speech import Utterance
+from hybrid_jax.nn.layers import uniform
+from hybrid_jax.structures.arrays import shifted
+from hybrid_jax.tasks.batching import Packed
+from hybrid_jax.tasks.speech.data import Recording
+from hybrid_jax.training import hosts
+from hybrid_jax.training.sections import Fraction, Section
+from hybrid_jax.training.task import Params
+
+
+class Features(Section):
+    """What is computed from the audio, for 25 ms every 10 ms."""
+
+    coefficients: Literal["log_mel", "mfcc"] = Field("log_mel", description="mfcc keeps 13.")
+    sample_rate: int = Field(16000, ge=4000, description="Audio at another rate is resampled.")
+    bands: PositiveInt = Field(40, description="Mel filters.")
+    deltas: int = Field(0, ge=0, le=2, description="The highest order of deltas to add.")
+    stack: PositiveInt = Field(3, description="10 ms frames joined into one step of the model.")
+    subtract_mean: bool = Field(
+        True, description="Each recording's mean spectrum; if false, only its level."
+    )
+
+    @property
+    def step(self) -> float:
+        """Seconds from one of the model's frames to the next."""
+        return audio.HOP * self.stack
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(orders, size) of a 10 ms frame."""
+        size = min(self.bands, audio.CEPSTRA) if self.coefficients == "mfcc" else self.bands
+        return self.deltas + 1, size
+
+    def recordings(
+        self, utterances: Sequence[Utterance], *, cached: bool
+    ) -> list[Callable[[], Recording]]:
+        """For each, a function that gives it or says what is wrong with its audio."""
+        features = cache(lambda i: self.of(utterances[i], cached=cached))
+        frames = hosts.share_out(lambda i: len(features(i)), len(utterances))
+
+        def recording(i: int) -> Recording:
+            return Recording(utterances[i], frames[i](), partial(features, i))
+
+        return [partial(recording, i) for i in range(len(utterances))]
+
+    def of(self, utterance: Utterance, *, cached: bool) -> NDArray[np.float32]:
+        """[frames, stack, orders, size]. The last frame is filled up with copies."""
+        x = audio.features(
+            utterance.content(),
+            utterance.place,
+            sample_rate=self.sample_rate,
+            kind=self.coefficients,
+            bands=self.bands,
+            orders=self.deltas,
+            cached=cached,
+        )
+        if self.subtract_mean:
+            x[:, 0] -= x[:, 0].mean(0)
+        else:  # the level is every band's mean, or the first cepstral coefficient
+            level = x[:, 0, :1] if self.coefficients == "mfcc" else x[:, 0]
+            level -= level.mean()
+        x = np.pad(x, ((0, -len(x) % self.stack), (0, 0), (0, 0)), "edge")
+        return x.reshape(-1, self.stack, *x.shape[1:])
+
+
+def _interpolate(x: Array, place: Array, axis: int) -> Array:
+    below, above = (
+        jnp.take_along_axis(x, f(place).astype(int), axis, mode="clip")
+        for f in (jnp.floor, jnp.ceil)
+    )
+    return below + (above - below) * (place % 1)
+
+
+def _sway(x: Array, packed: Packed, amounts: Array, draws: Array) -> Array:
+    """Each recording faster in some places and slower in others, and as long as before."""
+    stack, slot = (
+        x.shape[2],
+        jnp.repeat(jnp.maximum(packed.segments - 1, 0).reshape(-1), x.shape[2]),
+    )
+    lengths, frame = jnp.maximum(stack * packed.lengths - 1, 1), jnp.arange(len(slot))
+    half_cycles = jnp.ceil(lengths / (30 + 70 * draws))  # each of 0.3 to 1 second
+    rate = (jnp.pi * half_cycles / lengths)[slot]
+    place = frame + amounts[slot] * jnp.sin(rate * (frame - stack * packed.starts[slot])) / rate
+    return _interpolate(x.reshape(len(slot), -1), place[:, None], 0).reshape(x.shape)
+
+
+class Augment(Section):
+    """Noise for training. The masks are SpecAugment's (Park et al. 2019)."""
+
+    warp: Fraction = Field(0.08, description="Each recording's bands stretch by up to this share.")
+    tempo: Fraction = Field(0.15, description="The speed sways by up to this share.")
+    contrast: Fraction = Field(0.2, description="The features are scaled by up to this share.")
+    band_mask: Fraction = Field(
+        0.2, description="The widest of two masked runs of bands, as a share."
+    )
+    time_mask: Fraction = Field(0.14, description="The share of frames masked, in runs of two.")
+    weight_noise: NonNegativeFloat = Field(0.0, description="Gaussian, on the network's weights.")
+
+    def features(self, key: PRNGKeyArray, packed: Packed, *, timed: bool) -> Array:
+        """Features with different noise for each recording. `timed` targets keep their tempo."""
+        x, segments = packed.inputs, packed.segments
+        size, slot = x.shape[-1], jnp.maximum(segments - 1, 0)
+        noise = uniform(key, (*segments.shape, 9))  # a recording takes that of its first frame
+        times, draws = noise[..., 8], noise.reshape(-1, 9)[packed.starts].T
+        signed, band = 2 * draws - 1, jnp.arange(size, dtype=x.dtype)[None]
+        if self.tempo and not timed:
+            x = _sway(x, packed, self.tempo * signed[0], draws[1])
+        if self.warp:
+            place = jnp.minimum(band * (1 + self.warp * signed[2, :, None]), size - 1)
+            x = _interpolate(x, place[slot][:, :, None, None], -1)
+        centres, widths = size * draws[3:5, :, None], self.band_mask * size * draws[5:7, :, None]
+        silent = times < self.time_mask / 2
+        masked = (2 * abs(band[None] - centres) < widths).any(0)[slot]
+        masked |= (silent | shifted(silent, -1, 1))[..., None]
+        scale = jnp.where(masked, 0, 1 + self.contrast * signed[7][slot][..., None])
+        return x * scale[:, :, None, None]
+
+    def weights(self, key: PRNGKeyArray, params: Params) -> Params:
+        """The weights with fresh noise (Graves et al. 2013 add 0.075)."""
+        if not self.weight_noise:
+            return params
+        flat, unravel = ravel_pytree(params)
+        return unravel(flat + self.weight_noise * jax.random.normal(key, flat.shape))

@@ -1,0 +1,1 @@
+"""The kinds of data that a tagger reads and writes, each with its config."""

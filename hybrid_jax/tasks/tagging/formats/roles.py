@@ -1,0 +1,124 @@
+"""Semantic roles: a bracket column for each predicate, and each tagged as a sequence of its own."""
+
+import itertools
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from pydantic import Field, NonNegativeInt
+
+from hybrid_jax import schemes
+from hybrid_jax.data.blocks import Block
+from hybrid_jax.data.columns import read_blocks
+from hybrid_jax.errors import UserError
+from hybrid_jax.schemes import Span
+from hybrid_jax.tasks.examples import Example
+from hybrid_jax.tasks.protocol import PredictOptions
+from hybrid_jax.tasks.splits import Split, Splits
+from hybrid_jax.tasks.tagging.formats import output
+from hybrid_jax.tasks.tagging.formats.reading import InputColumn, TextData, answered
+from hybrid_jax.tasks.tagging.formats.text import TextConfig
+from hybrid_jax.tasks.tagging.model import Annotator
+
+_CELL = re.compile(r"(?:\(([^()*]+))?\*(\))?")
+
+
+class RoleData(TextData):
+    """Bracket columns, as in CoNLL-2005 and PropBank. Columns count from 0."""
+
+    word_column: InputColumn | None = Field(3, description="The words.")
+    first_role_column: NonNegativeInt = Field(8, description="That of the first predicate.")
+    other_columns: NonNegativeInt = Field(0, description="After the roles; CoNLL-2012 has 1.")
+
+
+def _spans(block: Block, column: int) -> list[Span]:
+    spans, opened = [], None
+    for token, cell in enumerate(block.column(column)):
+        found = _CELL.fullmatch(cell)
+        if not found or (found[1] and opened) or (found[2] and not (found[1] or opened)):
+            raise UserError(
+                f"{block.place(token)}: {cell[:80]!r} in column {column} does not belong to flat "
+                "brackets like (ARG0* * *). Check data.first_role_column."
+            )
+        opened = (token, found[1]) if found[1] else opened
+        if found[2] and opened:
+            spans.append(Span(opened[0], token + 1, opened[1]))
+            opened = None
+    if opened:
+        raise UserError(f"{block.place(opened[0])}: ({opened[1]}* in column {column} never closes.")
+    return spans
+
+
+def _offset(position: int, verb: Span) -> str:
+    return sys.intern(str(position - min(max(position, verb.start), verb.end - 1)))
+
+
+def _brackets(labels: Sequence[str]) -> list[str]:
+    cells = ["*"] * len(labels)
+    for start, end, kind in schemes.spans_of(labels):
+        cells[start] = f"({kind}*"
+        cells[end - 1] += ")"
+    return cells
+
+
+class RolesConfig(TextConfig):
+    """Tagging the arguments of given predicates. A word's last feature is its offset from one."""
+
+    task: Literal["roles"] = "roles"  # type: ignore[assignment]
+    data: RoleData = RoleData()
+
+    unscored: ClassVar[tuple[str, ...]] = ("V", "C-V")
+
+    @property
+    def feature_count(self) -> int:
+        return len(self.data.feature_columns) + 1
+
+    def _blocks(self, path: Path) -> Iterator[Block]:
+        return read_blocks(path, "brackets", self.data.encoding)
+
+    def _examples(self, block: Block) -> list[Example]:
+        """One for each predicate."""
+        sentence, end = self.data.example(block), len(block.rows[0]) - self.data.other_columns
+        examples = []
+        if end < self.data.first_role_column:
+            raise UserError(f"{block.place()}: the line ends before data.first_role_column.")
+        for column in range(self.data.first_role_column, end):
+            spans = _spans(block, column)
+            if not (verb := next((span for span in spans if span.type == "V"), None)):
+                raise UserError(f"{block.place()}: column {column} marks no predicate with (V*).")
+            tokens = [(*token, _offset(i, verb)) for i, token in enumerate(sentence.inputs)]
+            labels = schemes.spell(spans, len(tokens), "iob2")
+            examples.append(sentence._replace(inputs=tokens, labels=labels))
+        return examples
+
+    def splits(self) -> Splits:
+        """All the predicates of a sentence fall on one side of the development split."""
+
+        def sentences(name: Split) -> list[list[Example]]:
+            return [list(x) for _, x in itertools.groupby(self.split(name), Example.place)]
+
+        return Splits(*(list(itertools.chain(*part)) for part in self.data.splits_of(sentences)))
+
+    def check(self) -> None:
+        for key in "format", "label_column", "unknown_label":
+            if getattr(self.data, key) is not None:
+                raise UserError(f"data.{key}: it does not apply to bracket columns.")
+        super().check()
+
+    def read(self, path: Path) -> list[Example]:
+        blocks = (block for block in self._blocks(path) if block.rows)
+        if examples := [x for block in blocks for x in self._examples(block)]:
+            return examples
+        raise UserError(f"{path} holds no predicates. Check data.first_role_column.")
+
+    def predict_file(
+        self, path: Path, options: PredictOptions, annotator: Annotator
+    ) -> Iterator[str]:
+        options.only("jsonl", *(("probabilities", "top_k") if options.jsonl else ()))
+        for block, answers in answered(self._blocks(path), self._examples, annotator):
+            if options.jsonl:
+                yield from itertools.starmap(output.json_line, answers)
+            else:
+                yield from block.with_columns([_brackets(x["labels"]) for _, x in answers])

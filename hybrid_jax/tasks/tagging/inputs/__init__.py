@@ -1,0 +1,1 @@
+"""The ways in which words or feature vectors become the input of an encoder."""

@@ -1,0 +1,189 @@
+"""Sparse features of a window of words, for log-linear CRFs and HMMs."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal
+
+import flax.linen as linen
+import jax
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AfterValidator, Field, PositiveInt
+
+from hybrid_jax import nn
+from hybrid_jax.errors import UserError
+from hybrid_jax.structures.logspace import log
+from hybrid_jax.tasks.batching import Pack, Sizes
+from hybrid_jax.tasks.examples import Example
+from hybrid_jax.tasks.tagging.inputs.tokens import TextInputs, Token, numbered
+from hybrid_jax.tasks.tagging.labels import Labels
+from hybrid_jax.training.sections import Section
+from hybrid_jax.training.task import Params
+
+_PART = re.compile(r"(word|lower|shape|(?:prefix|suffix|feature)\d+)\[([-+]?\d+)\]")
+
+_TEMPLATES = (
+    "",
+    *(f"lower[{offset}]" for offset in range(-2, 3)),
+    "lower[-1] lower[0]",
+    "lower[0] lower[1]",
+    *(f"shape[{offset}]" for offset in range(-1, 2)),
+    *(f"{end}{length}[0]" for end in ("prefix", "suffix") for length in (1, 2, 3)),
+    "suffix2[-1]",
+    "suffix2[1]",
+)
+
+
+def _checked(template: str) -> str:
+    for part in template.split():
+        if not _PART.fullmatch(part):
+            raise ValueError(f"{part!r} is not like word[0], lower[-1], shape[1] or suffix3[0]")
+    return template
+
+
+class Sparse(Section):
+    """One weight for each pair of a feature and a label, with no network: a log-linear model."""
+
+    kind: Literal["sparse"] = "sparse"
+    templates: tuple[Annotated[str, AfterValidator(_checked)], ...] = Field(
+        _TEMPLATES,
+        min_length=1,
+        description="Each joins, with spaces, any of word, lower, shape, prefixN, suffixN and "
+        "featureN (from 0) at an [offset]. The empty one is a bias.",
+    )
+    min_count: PositiveInt = Field(1, description="Rarer values of a template count as one.")
+    all_pairs: bool = Field(False, description="Also weigh pairs that training never shows.")
+
+
+def _shape(word: str) -> str:
+    """Xx for Oslo and 9.9 for 3.14, in any script."""
+    kinds = "".join(
+        "X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c for c in word
+    )
+    return re.sub(r"(.)\1+", r"\1", kinds)
+
+
+def _reader(name: str) -> Callable[[Token], str]:
+    kind = name.rstrip("0123456789")
+    number = int(name.removeprefix(kind) or 0)
+    return {
+        "word": lambda token: token[0],
+        "lower": lambda token: token[0].lower(),
+        "shape": lambda token: _shape(token[0]),
+        "prefix": lambda token: token[0].lower()[:number],
+        "suffix": lambda token: token[0].lower()[max(len(token[0].lower()) - number, 0) :],
+        "feature": lambda token: token[1 + number],
+    }[kind]
+
+
+def values(
+    templates: Sequence[str], examples: Sequence[Example]
+) -> list[tuple[list[str], NDArray[np.intp]]]:
+    """For each template its distinct values, and which one each token has."""
+    tokens, kinds = numbered(token for example in examples for token in example.inputs)
+    lengths = [len(example.inputs) for example in examples]
+    owners, item = np.repeat(np.arange(len(lengths)), lengths), np.arange(len(kinds))
+    result = []
+    for template in templates:
+        joint, columns = np.zeros(len(kinds), np.intp), []
+        first = item[:1]
+        for name, offset in _PART.findall(template):
+            texts, codes = numbered(map(_reader(name), tokens))
+            there = np.clip(item + int(offset), 0, len(item) - 1)
+            inside = (there == item + int(offset)) & (owners[there] == owners)
+            column = np.where(inside, codes[kinds[there]], len(texts))
+            columns.append((np.array([*texts, ""], object), column))  # "" is past either end
+            _, first, joint = np.unique(joint * (len(texts) + 1) + column, True, True)
+        parts = zip(*(texts[column[first]] for texts, column in columns), strict=True)
+        result.append((list(map("\t".join, parts)) if columns else [""], joint))
+    return result
+
+
+class SparseInputs(TextInputs):
+    """Features are numbered template by template, each beginning with its unknown value."""
+
+    scores_labels = True
+
+    def __init__(self, config: Sparse, stored: dict[str, Any]) -> None:
+        self.config, self.stored, self.columns = config, stored, stored["columns"]
+        self._bounds = np.cumsum([0, *(1 + len(known) for known in stored["values"])])
+        self._numbers = [
+            {value: number for number, value in enumerate(known, first + 1)}
+            for first, known in zip(self._bounds.tolist(), stored["values"], strict=False)
+        ]
+        self._labels = stored["labels"]
+        # A weight's pair is coded as feature * labels + label, and the codes are sorted.
+        everything = stored["pairs"] is None
+        self._pairs = np.array(
+            range(self._bounds[-1] * self._labels) if everything else stored["pairs"], np.int64
+        )
+        self._firsts = np.searchsorted(self._pairs, np.arange(self._bounds[-1] + 1) * self._labels)
+
+    @classmethod
+    def fit(cls, config: Sparse, examples: Sequence[Example], labels: Labels) -> "SparseInputs":
+        columns = len(examples[0].inputs[0]) - 1
+        for number in re.findall(r"feature(\d+)", " ".join(config.templates)):
+            if int(number) >= columns:
+                raise UserError(
+                    f"embedding.templates: feature{number}, but data.feature_columns has {columns}."
+                )
+        found = values(config.templates, examples)
+        known = [
+            [x for x, n in zip(texts, np.bincount(which), strict=True) if n >= config.min_count]
+            for texts, which in found
+        ]
+        stored = {"columns": columns, "labels": len(labels.tags), "values": known}
+        if config.all_pairs:
+            return cls(config, stored | {"pairs": None})
+        features = cls(config, stored | {"pairs": []})._numbered(found)
+        gold = np.concatenate([labels.certain(example) for example in examples])
+        pairs = features[gold >= 0].astype(np.int64) * len(labels.tags) + gold[gold >= 0, None]
+        return cls(config, stored | {"pairs": np.unique(pairs).tolist()})
+
+    def _numbered(self, found: list[tuple[list[str], NDArray[np.intp]]]) -> NDArray[np.int32]:
+        columns = [
+            np.array([numbers.get(text, unknown) for text in texts], np.int32)[which]
+            for numbers, unknown, (texts, which) in zip(
+                self._numbers, self._bounds.tolist(), found, strict=False
+            )
+        ]
+        return np.stack(columns, 1)
+
+    def module(self) -> linen.Module:
+        return nn.SparseScores(len(self._pairs), self._labels)
+
+    def encode(
+        self, examples: Sequence[Example], packs: list[Pack], sizes: Sizes
+    ) -> Callable[[Pack], nn.SparseFeatures]:
+        features = self._numbered(values(self.config.templates, examples))
+        counts = np.diff(self._firsts)
+        room = {}
+        for pack in packs:
+            listed = [np.unique(part) for part in features[pack.items]]
+            needed = max(map(len, listed)), max(counts[x].sum() for x in listed)
+            room[pack.shape] = [
+                sizes.fit((name, pack.shape), max(size, 1), 64)
+                for name, size in zip(("features", "pairs"), needed, strict=True)
+            ]
+
+        def of(pack: Pack) -> nn.SparseFeatures:
+            here, (rows, pairs) = features[pack.items], room[pack.shape]
+            # A cell that no weight fills lies past the table, and is dropped.
+            weights = np.zeros((len(here), pairs), np.int32)
+            cells = weights + rows * self._labels + np.arange(pairs, dtype=np.int32)
+            for part, numbers in enumerate(here):
+                listed, here[part] = np.unique(numbers, return_inverse=True)
+                row = np.repeat(np.arange(len(listed)), counts[listed])
+                offsets = self._firsts[listed] - (np.cumsum(counts[listed]) - counts[listed])
+                weights[part, : len(row)] = chosen = np.arange(len(row)) + offsets[row]
+                cells[part, : len(row)] = row * self._labels + self._pairs[chosen] % self._labels
+            return nn.SparseFeatures(here, weights, cells, np.zeros((len(here), rows, 0), bool))
+
+        return of
+
+    def emissions(self, counts: Params, smoothing: float) -> Params:
+        """log p(a template's value | label), from the count of every pair."""
+        table = counts["weights"].reshape(-1, self._labels) + smoothing
+        template = np.repeat(np.arange(len(self._numbers)), np.diff(self._bounds))
+        totals = jax.ops.segment_sum(table, template, len(self._numbers))
+        return {"weights": log(table / totals[template]).reshape(-1)}

@@ -1,1 +1,0 @@
-"""Tagging text: column files and CoNLL-U in, one label for each word out."""
