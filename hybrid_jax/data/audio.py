@@ -6,7 +6,8 @@ import io
 import logging
 import math
 import re
-from typing import Literal
+import zipfile
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +24,19 @@ MAX_SECONDS = 600
 CEPSTRA = 13
 
 
+class Spectrogram(NamedTuple):
+    """Log-mel energies [frames, bands], and the duration of the audio that they describe."""
+
+    energies: NDArray[np.float32]
+    seconds: float
+
+
 def decode(content: bytes, name: str, rate: int) -> NDArray[np.float32]:
-    """A WAV, FLAC or NIST SPHERE file as mono samples at `rate`."""
+    """An audio file as mono samples at `rate`. Its content tells the format, not its name."""
+    return _resampled(*_read(content, name), rate)
+
+
+def _read(content: bytes, name: str) -> tuple[NDArray[np.float32], int]:
     import soundfile  # loads a C library
 
     try:
@@ -38,6 +50,10 @@ def decode(content: bytes, name: str, rate: int) -> NDArray[np.float32]:
         raise UserError(f"Cannot read {name} as audio: {error.error_string}") from None
     if len(samples) < WINDOW * own or not np.isfinite(samples).all():
         raise UserError(f"{name} is empty, shorter than {WINDOW} seconds, or not finite.")
+    return samples, own
+
+
+def _resampled(samples: NDArray[np.float32], own: int, rate: int) -> NDArray[np.float32]:
     if own == rate:
         return samples
     from scipy.signal import resample_poly  # slow to import
@@ -79,32 +95,27 @@ def deltas(x: NDArray[np.float32]) -> NDArray[np.float32]:
     return (padded[3:-1] - padded[1:-3] + 2 * (padded[4:] - padded[:-4])) / 10
 
 
-def features(
-    content: bytes,
-    name: str,
-    *,
-    sample_rate: int,
-    kind: Literal["log_mel", "mfcc"],
-    bands: int,
-    orders: int,
-    cached: bool = False,
-) -> NDArray[np.float32]:
-    """[frames, 1 + orders, size]: a file's features, then their deltas to that order.
+def spectrogram(
+    content: bytes, name: str, rate: int, bands: int, *, cached: bool = False
+) -> Spectrogram:
+    """An audio file's log-mel energies, at the sample rate `rate`.
 
-    With `cached`, the log-mel energies are kept in the user's cache under a hash of the content.
+    With `cached`, they are kept in the user's cache under a hash of the content. An entry is a
+    zip archive, whose checksums tell when it is damaged and must be made again.
     """
     digest = hashlib.sha256(content).hexdigest()
-    path = cache_folder() / "log-mel-1" / f"{digest}-{sample_rate}-{bands}.npy"
-    energies = None
+    path = cache_folder() / "log-mel-2" / f"{digest}-{rate}-{bands}.npz"
     if cached:
-        with contextlib.suppress(OSError, ValueError, EOFError):
-            energies = np.load(path)
-    if energies is None:
-        energies = log_mel(decode(content, name, sample_rate), sample_rate, bands)
-        if cached:
-            np.save(buffer := io.BytesIO(), energies)
-            write_cache(path, buffer.getvalue())
-    layers = [mfcc(energies) if kind == "mfcc" else energies]
-    for _ in range(orders):
-        layers.append(deltas(layers[-1]))
-    return np.stack(layers, 1)
+        # A damaged archive raises nearly anything. Reading a member whole checks its checksum.
+        with contextlib.suppress(Exception), zipfile.ZipFile(path) as entry:
+            energies, seconds = (
+                np.load(io.BytesIO(entry.read(f"{field}.npy"))) for field in Spectrogram._fields
+            )
+            return Spectrogram(energies, float(seconds))
+    samples, own_rate = _read(content, name)
+    energies = log_mel(_resampled(samples, own_rate, rate), rate, bands)
+    made = Spectrogram(energies, len(samples) / own_rate)
+    if cached:
+        np.savez(buffer := io.BytesIO(), **made._asdict())
+        write_cache(path, buffer.getvalue())
+    return made

@@ -12,14 +12,25 @@ def test_a_tone_is_loudest_in_its_own_mel_band_at_any_rate(tmp_path):
     soundfile.write(
         tmp_path / "a.wav", np.sin(2 * np.pi * 1000 * np.arange(22050) / 22050) / 2, 22050
     )
-    options = {"sample_rate": 16000, "bands": 40, "orders": 2, "cached": True}
-    content = (tmp_path / "a.wav").read_bytes()
-    x = audio.features(content, "a", kind="log_mel", **options)
+    x, seconds = audio.spectrogram((tmp_path / "a.wav").read_bytes(), "a", 16000, 40)
     centres = 700 * np.expm1(np.linspace(np.log1p(20 / 700), np.log1p(8000 / 700), 42))[1:-1]
-    assert x.shape == (100, 3, 40) and x[50, 0].argmax() == abs(centres - 1000).argmin()
-    cepstra = audio.features(content, "a", kind="mfcc", **options)  # from the cache
-    np.testing.assert_allclose(cepstra[:, 0, 0], x[:, 0].sum(1) / np.sqrt(40), rtol=1e-4)
+    assert (x.shape, seconds) == ((100, 40), 1) and x[50].argmax() == abs(centres - 1000).argmin()
+    np.testing.assert_allclose(audio.mfcc(x)[:, 0], x.sum(1) / np.sqrt(40), rtol=1e-4)
     np.testing.assert_allclose(audio.deltas(3.0 * np.arange(9)[:, None])[2:-2], 3)
+
+
+def test_a_damaged_cache_entry_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(audio, "cache_folder", lambda: tmp_path)
+    soundfile.write(tmp_path / "a.wav", np.random.default_rng(0).uniform(-1, 1, 7960), 8000)
+    arguments = (tmp_path / "a.wav").read_bytes(), "a", 8000, 20
+    expected = audio.spectrogram(*arguments, cached=True)
+    (entry,) = tmp_path.glob("log-mel-*/*")
+    whole = entry.read_bytes()
+    for damaged in b"", whole[:999], whole[:-999] + bytes(999), whole[:999] + b"??" + whole[1001:]:
+        entry.write_bytes(damaged)
+        np.testing.assert_equal(audio.spectrogram(*arguments, cached=True), expected)
+    monkeypatch.delattr(audio, "log_mel")  # the entry is whole again, so nothing is computed
+    np.testing.assert_equal(audio.spectrogram(*arguments, cached=True), (expected[0], 0.995))
 
 
 @pytest.mark.parametrize(

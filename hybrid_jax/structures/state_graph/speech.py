@@ -14,6 +14,23 @@ from hybrid_jax.structures.state_graph.graph import Graph, GraphBuilder
 Pronunciations = Sequence[Sequence[int]]  # a word's alternatives, as numbers of phones
 
 
+class Pronunciation(list[int]):
+    """Phones with the probability that their word is said so. Plain phones have probability 1."""
+
+    def __init__(self, phones: Iterable[int], probability: float = 1.0) -> None:
+        super().__init__(phones)
+        self.probability = probability
+
+
+def _distinct(pronunciations: Pronunciations) -> dict[tuple[int, ...], float]:
+    """The log-probability of each. One that is listed twice has the higher of the two."""
+    weights: dict[tuple[int, ...], float] = {}
+    for phones in pronunciations:
+        weight = math.log(phones.probability) if isinstance(phones, Pronunciation) else 0.0
+        weights[tuple(phones)] = max(weight, weights.get(tuple(phones), -math.inf))
+    return weights
+
+
 @dataclass(frozen=True)
 class Topology:
     """The states of each phone's model.
@@ -112,9 +129,9 @@ class _Builder(GraphBuilder):
     ) -> list[_Unit]:
         """Add a word after some units, and return the last unit of each pronunciation."""
         ends = []
-        for phones in dict.fromkeys(map(tuple, pronunciations)):
+        for phones, own_weight in _distinct(pronunciations).items():
             units = [self.unit(phone, word, i == 0) for i, phone in enumerate(phones)]
-            self.join(before, units[0], weight)
+            self.join(before, units[0], weight + own_weight)
             for previous, unit in itertools.pairwise(units):
                 self.join([previous], unit)
             ends.append(units[-1])
@@ -197,8 +214,8 @@ def word_loop(
             builder.pause([builder.boundary], None),
         )
         for word, pronunciations in enumerate(lexicon):
-            for phones in dict.fromkeys(map(tuple, pronunciations)):
-                last += builder.word([hubs[phones[0]]], word, [phones], weights[word])
+            for phones, weight in _distinct(pronunciations).items():
+                last += builder.word([hubs[phones[0]]], word, [phones], weights[word] + weight)
         for phone, hub in hubs.items():
             builder.join(last, hub._replace(phone=phone))
         return builder.finish(last)

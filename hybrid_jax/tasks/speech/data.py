@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from hybrid_jax.data.files import read_lines
@@ -24,14 +23,6 @@ from hybrid_jax.tasks.splits import Sources
 from hybrid_jax.training.sections import Location
 
 logger = logging.getLogger(__name__)
-
-
-class Recording(NamedTuple):
-    """An utterance with its features. A host that has not computed them does so when asked."""
-
-    utterance: Utterance
-    frames: int
-    features: Callable[[], NDArray[np.float32]]
 
 
 class Splits(NamedTuple):

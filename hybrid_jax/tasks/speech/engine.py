@@ -16,8 +16,8 @@ from hybrid_jax.nn.layers import dense
 from hybrid_jax.tasks.batching import Pack, Packed, Sizes, collect, pack
 from hybrid_jax.tasks.encoders import Encoder, RecurrentEncoder
 from hybrid_jax.tasks.protocol import TaskConfig
-from hybrid_jax.tasks.speech.data import Recording, SpeechData
-from hybrid_jax.tasks.speech.features import Augment, Features
+from hybrid_jax.tasks.speech.data import SpeechData
+from hybrid_jax.tasks.speech.features import Augment, Features, Recording
 from hybrid_jax.tasks.speech.inventory import Inventory
 from hybrid_jax.tasks.speech.systems import AnySystem, SequenceTrained, check_fits, fewest_frames
 from hybrid_jax.training import devices

@@ -15,10 +15,10 @@ from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.batching import Packed, Sizes, by_slot
 from hybrid_jax.tasks.protocol import Vocabularies
 from hybrid_jax.tasks.speech import systems
-from hybrid_jax.tasks.speech.data import Recording
 from hybrid_jax.tasks.speech.decoders import Decoding
 from hybrid_jax.tasks.speech.engine import Engine, Settings, load
 from hybrid_jax.tasks.speech.evaluation import Gold, checked_dev
+from hybrid_jax.tasks.speech.features import Recording
 from hybrid_jax.tasks.speech.inventory import Inventory
 from hybrid_jax.training import devices
 from hybrid_jax.training.learner import Learner, expectation_maximisation, gradient_descent

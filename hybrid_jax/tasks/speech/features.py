@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,18 @@ from hybrid_jax.data.speech import Utterance
 from hybrid_jax.nn.layers import uniform
 from hybrid_jax.structures.arrays import shifted
 from hybrid_jax.tasks.batching import Packed
-from hybrid_jax.tasks.speech.data import Recording
 from hybrid_jax.training import hosts
 from hybrid_jax.training.sections import Fraction, Section
 from hybrid_jax.training.task import Params
+
+
+class Recording(NamedTuple):
+    """An utterance with its features. A host that has not computed them does so when asked."""
+
+    utterance: Utterance
+    frames: int
+    features: Callable[[], NDArray[np.float32]]
+    seconds: float  # the audio's true duration, which its last frame may overrun
 
 
 class Features(Section):
@@ -50,25 +58,29 @@ class Features(Section):
         self, utterances: Sequence[Utterance], *, cached: bool
     ) -> list[Callable[[], Recording]]:
         """For each, a function that gives it or says what is wrong with its audio."""
-        features = cache(lambda i: self.of(utterances[i], cached=cached))
-        frames = hosts.share_out(lambda i: len(features(i)), len(utterances))
+
+        @cache
+        def heard(i: int) -> tuple[NDArray[np.float32], float]:
+            utterance = utterances[i]
+            energies, seconds = audio.spectrogram(
+                utterance.content(), utterance.place, self.sample_rate, self.bands, cached=cached
+            )
+            return self.of(energies), seconds
+
+        sizes = hosts.share_out(lambda i: (len(heard(i)[0]), heard(i)[1]), len(utterances))
 
         def recording(i: int) -> Recording:
-            return Recording(utterances[i], frames[i](), partial(features, i))
+            frames, seconds = sizes[i]()
+            return Recording(utterances[i], frames, lambda: heard(i)[0], seconds)
 
         return [partial(recording, i) for i in range(len(utterances))]
 
-    def of(self, utterance: Utterance, *, cached: bool) -> NDArray[np.float32]:
-        """[frames, stack, orders, size]. The last frame is filled up with copies."""
-        x = audio.features(
-            utterance.content(),
-            utterance.place,
-            sample_rate=self.sample_rate,
-            kind=self.coefficients,
-            bands=self.bands,
-            orders=self.deltas,
-            cached=cached,
-        )
+    def of(self, energies: NDArray[np.float32]) -> NDArray[np.float32]:
+        """[frames, stack, orders, size] from log-mel energies. Copies fill up the last frame."""
+        layers = [audio.mfcc(energies) if self.coefficients == "mfcc" else energies]
+        for _ in range(self.deltas):
+            layers.append(audio.deltas(layers[-1]))
+        x = np.stack(layers, 1)
         if self.subtract_mean:
             x[:, 0] -= x[:, 0].mean(0)
         else:  # the level is every band's mean, or the first cepstral coefficient

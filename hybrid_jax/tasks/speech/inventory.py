@@ -14,7 +14,7 @@ from hybrid_jax.data.speech import SILENCE, TIMIT_FOLDING, Lexicon, Utterance
 from hybrid_jax.data.timed import Timed
 from hybrid_jax.errors import UserError
 from hybrid_jax.structures.state_graph import speech as graphs
-from hybrid_jax.tasks.speech.data import Recording
+from hybrid_jax.tasks.speech.features import Recording
 from hybrid_jax.training import devices, hosts
 
 logger = logging.getLogger(__name__)

@@ -11,11 +11,11 @@ from hybrid_jax.data.files import make_folder, write_atomically
 from hybrid_jax.data.speech import Utterance, read_corpus
 from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.protocol import PredictOptions, Report, Vocabularies
-from hybrid_jax.tasks.speech.data import Recording
 from hybrid_jax.tasks.speech.decoders import Decoding, Unit
 from hybrid_jax.tasks.speech.engine import Corpus, Engine, Settings
 from hybrid_jax.tasks.speech.evaluation import Gold, checked_dev
 from hybrid_jax.tasks.speech.experiment import SpeechExperiment
+from hybrid_jax.tasks.speech.features import Recording
 from hybrid_jax.tasks.speech.inventory import Inventory
 from hybrid_jax.training import devices, hosts
 from hybrid_jax.training.overlap import in_background

@@ -17,7 +17,7 @@ from hybrid_jax.structures.chain import Chain
 from hybrid_jax.structures.logspace import logsumexp
 from hybrid_jax.structures.state_graph import Graph, StateGraph
 from hybrid_jax.structures.state_graph import speech as graphs
-from hybrid_jax.tasks.speech.data import Recording
+from hybrid_jax.tasks.speech.features import Recording
 from hybrid_jax.tasks.speech.inventory import Inventory
 from hybrid_jax.training.sections import Section
 from hybrid_jax.training.task import Params
