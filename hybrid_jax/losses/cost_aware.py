@@ -29,7 +29,7 @@ def hinge(
     """
     structure, labels = aligned(structure, labels)
     augmented = _augmented(structure, labels, cost)
-    rival = augmented.score(jnp.maximum(augmented.argmax(), 0))
+    rival = augmented.score(augmented.filled(augmented.argmax()))
     own = augmented.score(labels)  # an approximate search may find nothing as good
     return excess(jnp.where(rival < own, own, rival), structure.score(labels), clip=cost is None)
 

@@ -62,7 +62,7 @@ def sampled_risk(
     advantages = (losses - losses.mean(0, keepdims=True)) * (n / (n - 1))
 
     # p(sample) over a frozen copy of itself is 1, and has the derivatives that the estimate needs.
-    log_p = log_prob(structure, jnp.maximum(samples, 0))
+    log_p = log_prob(structure, structure.filled(samples))
     log_p = jnp.where(log_p == -jnp.inf, 0, log_p)
     changes = jnp.expm1(log_p - jax.lax.stop_gradient(log_p))
     return unless_forbidden((losses + advantages * changes).mean(0), structure.score(labels))

@@ -6,7 +6,7 @@ for rows of one. Nothing passes between sequences, and padding never changes a r
 """
 
 from hybrid_jax.nn.convolution import CNN, SentenceCNN, WindowMLP
-from hybrid_jax.nn.coupled import CoupledHead
+from hybrid_jax.nn.coupled import CoupledChainsHead, CoupledHead
 from hybrid_jax.nn.embedding import CharacterCNN, Subwords, TokenEmbedding, Tokens
 from hybrid_jax.nn.graphs import GraphCRF, SpatialMRF, displacement_graph
 from hybrid_jax.nn.heads import CRFHead, SegmentHead, SoftmaxHead
@@ -22,6 +22,7 @@ __all__ = [
     "RNN",
     "CRFHead",
     "CharacterCNN",
+    "CoupledChainsHead",
     "CoupledHead",
     "GMMEmissions",
     "GraphCRF",

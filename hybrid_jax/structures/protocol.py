@@ -57,6 +57,10 @@ class Structure(abc.ABC):
         """Which labels each variable has, where some have fewer than others."""
         return jnp.ones(self.shape, bool)
 
+    def filled(self, labels: Int[Array, "*batch variables"]) -> Int[Array, "*batch variables"]:
+        """A decoder's labels with each -1 replaced by a label in range, ready for `score`."""
+        return jnp.maximum(labels, 0)
+
     @abc.abstractmethod
     def score(self, labels: Int[Array, "*batch variables"]) -> Float[Array, "*batch"]:
         """The sum of the log-potentials that a labelling selects.

@@ -136,7 +136,7 @@ def top_k(
     labels = structure.top_k(k)
     rank = jnp.arange(k).reshape(k, *[1] * (labels.ndim - 2))
     exists = (labels >= 0).any(-1) | ((rank == 0) & ~structure.kept().any(-1)[None])
-    scores = structure.score(jnp.maximum(labels, 0))
+    scores = structure.score(structure.filled(labels))
     scores = jnp.where(exists | jnp.isnan(scores), scores, -jnp.inf)
     # The search ranks by regret, which rounds differently from the total.
     order = jnp.argsort(-scores, 0, stable=True)
@@ -188,7 +188,7 @@ def kl_divergence(p: Structure, q: Structure) -> Float[Array, "*batch"]:
 
     # Marginals underflow, so the supports are compared by a search for a forbidden potential.
     breaches = support(p).map(lambda x, y: x + (y == -jnp.inf).astype(dtype), q)
-    escapes = breaches.score(jnp.maximum(breaches.argmax(), 0)) > 0
+    escapes = breaches.score(p.filled(breaches.argmax())) > 0
     divergence = jnp.where(escapes, jnp.inf, jnp.where(total_p == -jnp.inf, 0, divergence))
     differ = (p.kept() != q.kept()).any(-1)
     return spoil(divergence, is_invalid(total_p) | is_invalid(total_q) | differ)
