@@ -30,7 +30,7 @@ class LogLinear:
     def __init__(
         self, num_states: Sequence[int], features: Sequence[tuple[Any, ArrayLike]]
     ) -> None:
-        arrays = checks.as_floats(*(array for _, array in features))
+        arrays = checks.as_numbers(*(array for _, array in features))
         if len(sizes := {array.shape[-1:] for array in arrays}) != 1 or () in sizes:
             shapes = [array.shape for array in arrays]
             raise ValueError(f"features has the shapes {shapes}, which must end in one size.")

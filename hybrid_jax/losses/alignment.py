@@ -5,7 +5,6 @@ that is out of range or equal to `blank`, or a length out of range, gives NaN.
 """
 
 from collections.abc import Callable
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from hybrid_jax.structures import checks
 from hybrid_jax.structures.arrays import nonempty, shifted
+from hybrid_jax.structures.calls import public
 from hybrid_jax.structures.logspace import (
     clip_value,
     freeze_forbidden,
@@ -84,7 +84,7 @@ def ctc_graph(
     return Graph(outputs, allowed(state < 2), allowed(state >= last - 1), weights)
 
 
-@partial(jax.jit, static_argnames="blank")
+@public(static=["blank"])
 def ctc(
     logits: ArrayLike,
     logit_lengths: ArrayLike,
@@ -119,12 +119,11 @@ def _arcs(logits: Array, labels: Array, inside: Array, blank: int) -> tuple[Arra
     logits = jnp.where(inside[..., None], freeze_forbidden(logits), 0)
     total = zero_forbidden(logsumexp(logits, -1))
     total = spoil(total, is_invalid(total))
-    following = jnp.pad(labels, ((0, 0), (0, 1))).reshape(
-        len(labels), *[1] * (logits.ndim - 3), -1, 1
-    )
+    following = jnp.expand_dims(jnp.pad(labels, ((0, 0), (0, 1))), (*range(1, logits.ndim - 2), -1))
     return logits[..., blank] - total, jnp.take_along_axis(logits, following, -1)[..., 0] - total
 
 
+@public()
 def _lattice(
     blanks: Array, emissions: Array, frames: Array, sizes: Array, wrong: Array
 ) -> Float[Array, " batch"]:
@@ -158,7 +157,7 @@ def _lattice(
     return spoil(unless_forbidden(clip_value(-score), score), wrong)
 
 
-@partial(jax.jit, static_argnames="blank")
+@public(static=["blank"])
 def transducer(
     logits: ArrayLike,
     logit_lengths: ArrayLike,

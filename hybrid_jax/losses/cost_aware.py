@@ -4,11 +4,11 @@
 counts wrong labels.
 """
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from hybrid_jax.structures import checks, costs
+from hybrid_jax.structures.calls import public
 from hybrid_jax.structures.logspace import excess, unless_forbidden
 from hybrid_jax.structures.protocol import Structure
 from hybrid_jax.structures.queries import aligned, expected_unary, support
@@ -18,7 +18,7 @@ def _augmented(structure: Structure, labels: Array, cost: ArrayLike | None) -> S
     return structure.add_unary(costs.against(structure, labels, cost))
 
 
-@jax.jit
+@public()
 def hinge(
     structure: Structure, labels: ArrayLike, cost: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:
@@ -34,7 +34,7 @@ def hinge(
     return excess(jnp.where(rival < own, own, rival), structure.score(labels), clip=cost is None)
 
 
-@jax.jit
+@public()
 def softmax_margin(
     structure: Structure, labels: ArrayLike, cost: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:
@@ -44,7 +44,7 @@ def softmax_margin(
     return excess(rivals, structure.score(labels), clip=cost is None)
 
 
-@jax.jit
+@public()
 def risk(
     structure: Structure, labels: ArrayLike, cost: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:
@@ -58,7 +58,7 @@ def risk(
     return unless_forbidden(loss, structure.score(labels))
 
 
-@jax.jit
+@public()
 def soft_mbr(
     structure: Structure,
     labels: ArrayLike,

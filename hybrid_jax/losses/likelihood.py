@@ -1,16 +1,16 @@
 """Negative log-likelihoods: of a labelling, of a set of labellings, and of each label alone."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from hybrid_jax.structures import costs
+from hybrid_jax.structures.calls import public
 from hybrid_jax.structures.logspace import clip_value, excess, unless_forbidden, zero_forbidden
 from hybrid_jax.structures.protocol import Structure
 from hybrid_jax.structures.queries import aligned, log_prob, restrict
 
 
-@jax.jit
+@public()
 def nll(structure: Structure, labels: ArrayLike) -> Float[Array, "*batch"]:
     """Negative log-likelihood of each labelling: log Z - score(labels).
 
@@ -22,7 +22,7 @@ def nll(structure: Structure, labels: ArrayLike) -> Float[Array, "*batch"]:
     return -log_prob(structure, labels)
 
 
-@jax.jit
+@public()
 def partial_nll(structure: Structure, allowed: ArrayLike) -> Float[Array, "*batch"]:
     """-log p(every label is allowed), for `allowed` bool [..., variables, labels].
 
@@ -33,7 +33,7 @@ def partial_nll(structure: Structure, allowed: ArrayLike) -> Float[Array, "*batc
     return excess(structure.log_partition(), restrict(structure, allowed).log_partition())
 
 
-@jax.jit
+@public()
 def marginal_nll(
     structure: Structure, labels: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:

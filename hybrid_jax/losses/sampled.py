@@ -1,13 +1,13 @@
 """Training for any loss on whole labellings, over samples or over a k-best list."""
 
 from collections.abc import Callable
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from hybrid_jax.structures.calls import public
 from hybrid_jax.structures.logspace import softmax, unless_forbidden
 from hybrid_jax.structures.protocol import Structure
 from hybrid_jax.structures.queries import aligned, log_prob, sample, top_k
@@ -29,7 +29,7 @@ def apply_loss(
     return each(predicted, true).astype(dtype)
 
 
-@partial(jax.jit, static_argnames=("loss", "n"))
+@public(static=["loss", "n"])
 def sampled_risk(
     key: PRNGKeyArray, structure: Structure, labels: ArrayLike, loss: Loss, n: int
 ) -> Float[Array, "*batch"]:
@@ -68,7 +68,7 @@ def sampled_risk(
     return unless_forbidden((losses + advantages * changes).mean(0), structure.score(labels))
 
 
-@partial(jax.jit, static_argnames=("loss", "k"))
+@public(static=["loss", "k"])
 def k_best_risk(
     structure: Structure, labels: ArrayLike, loss: Loss, k: int
 ) -> Float[Array, "*batch"]:

@@ -28,10 +28,12 @@ class Transcript(NamedTuple):
         return (self.labels >= 0).sum(-1)
 
 
-def _empty(width: int, size: int, dtype: Any) -> tuple[Transcript, Array]:
-    """A beam that holds only the empty transcript, and its scores."""
-    blank = jnp.full((width, size), -1, jnp.int32)
-    return Transcript(blank, blank), jnp.full(width, -jnp.inf, dtype).at[0].set(0)
+def _empty(width: int, size: int, dtype: Any, invalid: Array) -> tuple[Transcript, Array]:
+    """A beam that holds only the empty transcript (or nothing, if `invalid`), and its scores."""
+    scores = jnp.where((jnp.arange(width) == 0) & ~invalid, 0, -jnp.inf).astype(dtype)
+    # Made like the scores, so that a `vmap` over a sharded batch shards the beam from the start.
+    blank = jnp.broadcast_to(jnp.where(scores > 0, 0, -1).astype(jnp.int32)[:, None], (width, size))
+    return Transcript(blank, blank), scores
 
 
 def _checked(logits: ArrayLike, length: ArrayLike, blank: int) -> tuple[Array, int, Array]:
@@ -112,7 +114,7 @@ def ctc_beam(
         extended = p[None] + jnp.where(symbol == last[:, None], in_blank[:, None], total[:, None])
         held, extended = _merge(beam, total > -jnp.inf, extended)
         in_blank, in_label = total + p[blank], log_add(in_label + p[last], held)
-        frames = jnp.full(width, frame)
+        frames = jnp.where(invalid, -1, jnp.full(width, frame))
         beam, scores, parent, label = _select(
             beam, log_add(in_blank, in_label), extended, frames, blank
         )
@@ -124,7 +126,7 @@ def ctc_beam(
         )
         return jax.tree.map(lambda a, b: jnp.where(frame < length, a, b), new, state), None
 
-    beam, scores = _empty(width, len(logits), logits.dtype)
+    beam, scores = _empty(width, len(logits), logits.dtype, invalid)
     inputs = jax.nn.log_softmax(logits), jnp.arange(len(logits), dtype=jnp.int32)
     beam = jax.lax.scan(step, (beam, scores, jnp.full_like(scores, -jnp.inf)), inputs)[0][0]
     return _unless(invalid, Transcript(beam.labels[0], beam.frames[0]))
@@ -154,7 +156,7 @@ def transducer_beam(
     `joint(frame, state)` gives logits, and `advance(state, label)` the prediction network's next
     state. A transcript has at most `max_labels` labels, by default twice the frames.
     """
-    (encoded,), state = checks.as_floats(encoded), jax.tree.map(jnp.asarray, state)
+    (encoded,), state = checks.as_numbers(encoded), jax.tree.map(jnp.asarray, state)
     blank %= jax.eval_shape(joint, encoded[0], state).shape[-1]
     size = 2 * len(encoded) if max_labels is None else max_labels
 
@@ -184,8 +186,9 @@ def transducer_beam(
         best_score = jnp.maximum(finished.max(), best_score)
         return _Search(steps + 1, beam, jnp.where(done, -jnp.inf, scores), states, best, best_score)
 
-    beam, scores = _empty(width, size, encoded.dtype)
+    invalid = _invalid(encoded, length)
+    beam, scores = _empty(width, size, encoded.dtype, invalid)
     states = jax.tree.map(lambda x: jnp.broadcast_to(x, (width, *x.shape)), state)
     nothing = jnp.where(jnp.asarray(length) > 0, -jnp.inf, 0).astype(scores.dtype)
     first = _Search(0, beam, scores, states, Transcript(beam.labels[0], beam.frames[0]), nothing)
-    return _unless(_invalid(encoded, length), jax.lax.while_loop(promising, step, first).best)
+    return _unless(invalid, jax.lax.while_loop(promising, step, first).best)

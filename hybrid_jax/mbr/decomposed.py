@@ -1,7 +1,6 @@
 """Exact MBR for losses that decompose like the model: expected losses become potentials."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from hybrid_jax.structures import costs
 from hybrid_jax.structures.arrays import with_rank
+from hybrid_jax.structures.calls import public
 from hybrid_jax.structures.logspace import spoil, unless_forbidden
 from hybrid_jax.structures.protocol import Structure
 from hybrid_jax.structures.queries import as_labels, support
@@ -16,13 +16,13 @@ from hybrid_jax.structures.queries import as_labels, support
 FactorLosses = Sequence[ArrayLike | None] | None
 
 
-@jax.jit
+@public()
 def zero_one(structure: Structure) -> Int[Array, "*batch variables"]:
     """The decoder for a loss of 1 on any wrong labelling: the most probable one."""
     return structure.argmax()
 
 
-@partial(jax.jit, static_argnames="constrained")
+@public(static=["constrained"])
 def hamming(structure: Structure, *, constrained: bool = True) -> Int[Array, "*batch variables"]:
     """The labelling with the fewest expected wrong labels.
 
@@ -81,7 +81,7 @@ def _unary_gains(
     return -costs.expected(structure, "unary_loss", unary_loss)
 
 
-@partial(jax.jit, static_argnames="constrained")
+@public(static=["constrained"])
 def additive(
     structure: Structure,
     unary_loss: ArrayLike | None = None,
@@ -117,7 +117,7 @@ def additive(
     return jnp.where(jnp.isfinite(structure.log_partition())[..., None], labels, -1)
 
 
-@jax.jit
+@public()
 def expected_loss(
     structure: Structure,
     predicted: ArrayLike,

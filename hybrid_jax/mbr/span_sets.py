@@ -1,7 +1,5 @@
 """MBR over sets of spans, under a cost for each false span and each missed one."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -9,12 +7,13 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from hybrid_jax.schemes import TagSet
 from hybrid_jax.structures import checks
 from hybrid_jax.structures.arrays import shifted, with_rank
+from hybrid_jax.structures.calls import public
 from hybrid_jax.structures.protocol import Structure
 from hybrid_jax.structures.queries import span_marginals, support
 from hybrid_jax.structures.semi_markov import SemiMarkov
 
 
-@partial(jax.jit, static_argnames=("tags", "max_length"))
+@public(static=["tags", "max_length"])
 def spans(
     structure: Structure,
     tags: TagSet,
@@ -41,7 +40,7 @@ def spans(
     return best_spans(structure, tags, marginals, false / (false + miss))
 
 
-@partial(jax.jit, static_argnames="tags")
+@public(static=["tags"])
 def best_spans(
     structure: Structure,
     tags: TagSet,

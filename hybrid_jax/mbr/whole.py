@@ -1,12 +1,11 @@
 """MBR under any loss on whole labellings, over samples or a k-best list."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from hybrid_jax.losses.sampled import Loss, apply_loss
+from hybrid_jax.structures.calls import public
 from hybrid_jax.structures.logspace import softmax, spoil, unless_forbidden
 from hybrid_jax.structures.protocol import Structure
 from hybrid_jax.structures.queries import as_labels, sample, top_k
@@ -33,7 +32,7 @@ def _least_risk(loss: Loss, labellings: Array, weights: Array) -> Array:
     return jnp.where(jnp.isnan(risks).any(0)[..., None], -1, best)
 
 
-@partial(jax.jit, static_argnames=("loss", "n"))
+@public(static=["loss", "n"])
 def sampled(
     key: PRNGKeyArray, structure: Structure, loss: Loss, n: int
 ) -> Int[Array, "*batch variables"]:
@@ -46,14 +45,14 @@ def sampled(
     return _least_risk(loss, samples, jnp.ones(samples.shape[:-1], structure.dtype))
 
 
-@partial(jax.jit, static_argnames=("loss", "k"))
+@public(static=["loss", "k"])
 def reranked(structure: Structure, loss: Loss, k: int) -> Int[Array, "*batch variables"]:
     """Of the k best labellings, the one of least loss against all k, weighed by probability."""
     labellings, scores = top_k(jax.lax.stop_gradient(structure), k)
     return _least_risk(loss, labellings, jnp.where(scores > -jnp.inf, softmax(scores, 0), -1))
 
 
-@partial(jax.jit, static_argnames=("loss", "n"))
+@public(static=["loss", "n"])
 def sampled_loss(
     key: PRNGKeyArray, structure: Structure, predicted: ArrayLike, loss: Loss, n: int
 ) -> Float[Array, "*batch"]:

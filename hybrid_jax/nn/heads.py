@@ -1,21 +1,23 @@
 """Heads: from an encoder's output to a structure, on which any loss or decoder works.
 
-Each takes features [*batch, positions, hidden] and lengths [*batch]. For rows that hold several
-sequences, `starts` gives where each begins in the flattened rows, and the structure has one batch
-entry for each sequence.
+Each takes features [*batch, positions, hidden], and either lengths [*batch] or a boolean `mask`
+[*batch, positions]. For rows that hold several sequences, `starts` gives where each begins in the
+flattened rows, and the structure has one batch entry for each sequence.
 """
 
 from typing import Literal
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import NDArray
 
 from hybrid_jax.nn.layers import dense
 from hybrid_jax.schemes import TagSet
-from hybrid_jax.structures.arrays import ahead, shifted
+from hybrid_jax.structures import checks
+from hybrid_jax.structures.arrays import ahead, shifted, with_rank
 from hybrid_jax.structures.chain import Chain
 from hybrid_jax.structures.semi_markov import SemiMarkov
 
@@ -45,6 +47,28 @@ def constrained(chain: Chain, tags: TagSet | int) -> Chain:
     )
 
 
+def _masked(
+    features: Array, mask: Array | None, lengths: Array | None, starts: Array | None
+) -> Array:
+    """The features with zeros under the mask, where a NaN would reach the weights' gradient."""
+    if mask is None:
+        return features
+    if lengths is not None or starts is not None:
+        raise ValueError("Give mask, or lengths and starts, not both.")
+    mask = checks.as_mask("mask", mask)
+    checks.batch_shape("mask", mask.shape, features.shape[:-2], features.shape[-2:-1], exact=True)
+    return jnp.where(with_rank(mask[..., None], features.ndim), features, 0)
+
+
+def _last_kept(features: Array, mask: Array | None) -> Array:
+    """The features of the last kept position so far, which is where an edge over a hole begins."""
+    if mask is None:
+        return features
+    position = with_rank(jnp.arange(mask.shape[-1]), mask.ndim)
+    latest = jax.lax.cummax(jnp.where(mask, position, 0), mask.ndim - 1)
+    return jnp.take_along_axis(features, with_rank(latest[..., None], features.ndim), -2)
+
+
 def _unary(size: int, features: Array, linear: bool) -> Array:
     return dense(size, "unary")(features) if linear else features
 
@@ -70,11 +94,12 @@ class SoftmaxHead(nn.Module):
         lengths: Int[Array, "*batch"] | None = None,
         starts: Int[Array, " sequences"] | None = None,
         *,
+        mask: Bool[Array, "*batch positions"] | None = None,
         train: bool = False,
     ) -> Chain:
-        size = _size(self.tags)
+        size, features = _size(self.tags), _masked(features, mask, lengths, starts)
         unary = unpack(_unary(size, features, self.linear), starts)
-        chain = Chain(unary, jnp.zeros((size, size), unary.dtype), lengths=lengths)
+        chain = Chain(unary, jnp.zeros((size, size), unary.dtype), mask=mask, lengths=lengths)
         return chain if train else constrained(chain, self.tags)
 
 
@@ -97,26 +122,27 @@ class CRFHead(nn.Module):
         lengths: Int[Array, "*batch"] | None = None,
         starts: Int[Array, " sequences"] | None = None,
         *,
+        mask: Bool[Array, "*batch positions"] | None = None,
         train: bool = False,
     ) -> Chain:
-        size = _size(self.tags)
+        size, features = _size(self.tags), _masked(features, mask, lengths, starts)
         unary = unpack(_unary(size, features, self.linear), starts)
         pairwise = self.param("pairwise", _zeros, (size, size))
         if self.transitions == "network":
-            both = jnp.concatenate([features, shifted(features, 1, -2)], -1)
+            both = jnp.concatenate([_last_kept(features, mask), shifted(features, 1, -2)], -1)
             edges = unpack(jnp.tanh(dense(self.hidden, "edge")(both)), starts)[..., :-1, :]
             tables = nn.Dense(size * size, use_bias=False, kernel_init=_zeros, name="tables")(edges)
             tables = tables.reshape(*edges.shape[:-1], size, size)
             pairwise = tables + jnp.broadcast_to(pairwise, tables.shape)
         start, end = self.param("start", _zeros, (size,)), self.param("end", _zeros, (size,))
-        return constrained(Chain(unary, pairwise, start, end, lengths=lengths), self.tags)
+        return constrained(Chain(unary, pairwise, start, end, mask, lengths), self.tags)
 
 
 class SegmentHead(nn.Module):
     """A semi-Markov CRF over `types` types of span and type 0, which is a single outside token.
 
     A segment scores its first position, its other positions, its last position and its length.
-    Its labels are those of `TagSet.for_segments`.
+    Its labels are those of `TagSet.for_segments`. Its mask may not have holes.
     """
 
     types: int
@@ -129,9 +155,11 @@ class SegmentHead(nn.Module):
         lengths: Int[Array, "*batch"] | None = None,
         starts: Int[Array, " sequences"] | None = None,
         *,
+        mask: Bool[Array, "*batch positions"] | None = None,
         train: bool = False,
     ) -> SemiMarkov:
-        size = self.types + 1
+        size, features = self.types + 1, _masked(features, mask, lengths, starts)
+        lengths = lengths if mask is None else checks.mask_as_lengths(mask)
         unary, last = jnp.split(unpack(dense(3 * size, "unary")(features), starts), [2 * size], -1)
         segments = ahead(last, self.max_length)
         possible = (np.arange(self.max_length)[:, None] == 0) | (np.arange(size) > 0)

@@ -14,13 +14,30 @@ from hybrid_jax.structures.logspace import spoil
 _ZERO = np.zeros((), np.float32)
 
 
-def as_floats(*arrays: ArrayLike) -> list[Array]:
-    """The arrays in one floating type: float64 if any of them is, else float32."""
-    converted: list[Any] = [
-        x if x is _ZERO or isinstance(x, jax.Array) else jnp.asarray(x) for x in arrays
-    ]
+def _as_array(x: ArrayLike) -> Any:
+    return x if x is _ZERO or isinstance(x, jax.Array) else jnp.asarray(x)
+
+
+def as_numbers(*arrays: ArrayLike) -> list[Array]:
+    """The arrays in one floating type: float64 if any of them is, else float32. True is 1."""
+    converted = [_as_array(x) for x in arrays]
     dtype = jnp.float64 if any(array.dtype == jnp.float64 for array in converted) else jnp.float32
     return [array if array.dtype == dtype else array.astype(dtype) for array in converted]
+
+
+def as_floats(*potentials: ArrayLike) -> list[Array]:
+    """Log-potentials in one floating type. Booleans are constraints: False forbids, True adds 0."""
+    return as_numbers(*map(_as_potential, potentials))
+
+
+def _as_potential(x: ArrayLike) -> Array:
+    array = _as_array(x)
+    return jnp.where(array, np.float32(0), -np.inf) if array.dtype == bool else array
+
+
+def plus(potentials: Array, term: ArrayLike) -> Array:
+    """The potentials with a term added, which may have fewer axes or be a boolean constraint."""
+    return potentials + with_rank(_as_potential(term), potentials.ndim)
 
 
 def or_zero(array: ArrayLike | None) -> ArrayLike:
@@ -67,7 +84,7 @@ def batch_shape(
     pairs = zip(own_batch[::-1], batch[::-1], strict=False)
     if not (fits and all(n == m or 1 in (n, m) for n, m in pairs)):
         raise ValueError(f"{name} has shape {shape}, which does not fit {batch + event}.")
-    return np.broadcast_shapes(batch, own_batch)
+    return jnp.broadcast_shapes(batch, own_batch)
 
 
 def as_scalar(name: str, value: ArrayLike, dtype: jnp.dtype) -> Array:
@@ -96,7 +113,7 @@ def apply_lengths(
     if any(isinstance(array, jax.core.Tracer) for array in (lengths, potentials, *others)):
         wrong = with_rank((lengths < 0) | (lengths > size), len(batch))
         potentials = with_rank(potentials, len(batch) + event_rank)
-        potentials = spoil(potentials, wrong.reshape(*wrong.shape, *[1] * event_rank))
+        potentials = spoil(potentials, wrong[(..., *[None] * event_rank)])
     else:
         lengths = np.asarray(lengths)
         if (outside := lengths[(lengths < 0) | (lengths > size)]).size:
@@ -107,3 +124,15 @@ def apply_lengths(
         potentials,
         jnp.asarray((lengths[..., None] > positions) | (lengths[..., None] < 0)),
     )
+
+
+def mask_as_lengths(mask: ArrayLike) -> Array:
+    """The lengths of a mask that keeps only leading positions.
+
+    Any other mask is an error or, while it is being traced, gives a length out of range.
+    """
+    mask = as_mask("mask", mask)
+    holes = (mask[..., 1:] & ~mask[..., :-1]).any(-1)
+    if not isinstance(holes, jax.core.Tracer) and holes.any():
+        raise ValueError("mask has a hole, but here it may only leave out a sequence's end.")
+    return jnp.where(holes, -1, mask.sum(-1))

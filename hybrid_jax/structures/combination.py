@@ -43,7 +43,7 @@ def combine(structures: Iterable[Kind], weights: ArrayLike | Sequence[float] | N
     result = _mean(members, _shares(weights, len(members)))
     for number, member in enumerate(members[1:], 1):
         for field in member.data_fields:
-            differs = _differs(members[0], member, field)
+            differs = differs_in(members[0], member, field)
             if isinstance(differs, jax.core.Tracer):
                 result = result.spoiled(differs)
             elif differs.any():
@@ -64,7 +64,7 @@ def _check_alike(first: Structure, other: Structure, name: str) -> None:
             raise ValueError(f"{name} and structures[0] differ in their {field}.")
 
 
-def _differs(first: Structure, other: Structure, field: str) -> Bool[Array, "*#batch"] | np.bool_:
+def differs_in(first: Structure, other: Structure, field: str) -> Bool[Array, "*#batch"] | np.bool_:
     """For each example, whether the two have different arrays in one of their data fields."""
     rank = len(first.shape) - 2
     ours, theirs = (

@@ -37,7 +37,7 @@ class HMM(NamedTuple):
     def checked(self) -> "HMM":
         """The model in one floating type, with its shapes checked."""
         leaves, tree = jax.tree.flatten(jax.tree.map(jnp.asarray, self, is_leaf=_is_list))
-        hmm = jax.tree.unflatten(tree, checks.as_floats(*leaves))
+        hmm = jax.tree.unflatten(tree, checks.as_numbers(*leaves))
         (states,) = hmm.start.shape[-1:] or (1,)
         wanted = {"start": (states,), "transitions": (states, states)}
         wanted |= hmm.emissions.shapes(states)
@@ -60,7 +60,7 @@ class HMM(NamedTuple):
                 f"observations has shape {observations.shape}, which does not fit ({wanted})."
             )
         if event:
-            (observations, _) = checks.as_floats(observations, self.start)
+            (observations, _) = checks.as_numbers(observations, self.start)
         else:
             observations = checks.as_integers("observations", observations)
         if lengths is not None:

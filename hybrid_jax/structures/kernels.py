@@ -11,12 +11,14 @@ bring those back, is a plain loop.
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+
+from hybrid_jax.structures import logspace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -136,3 +138,37 @@ def argmax(x: Array, axis: int) -> Array:
     indices = jax.lax.broadcasted_iota(jnp.int32, x.shape, axis)
     worst = np.array(-np.inf, x.dtype), np.int32(0)
     return jax.lax.reduce((x, indices), worst, better, (axis,))[1]
+
+
+class Loops(NamedTuple):
+    """How a recursion's loop is run, with the reductions that a step of that loop may use."""
+
+    fused: bool
+
+    def scan(
+        self, step: Callable[[Any, Any], Any], carry: Any, inputs: Any, *, reverse: bool = False
+    ) -> Any:
+        """As `jax.lax.scan`."""
+        return (scan if self.fused else cast(Any, jax.lax.scan))(
+            step, carry, inputs, reverse=reverse
+        )
+
+    def peak(self, x: Array, axis: int) -> Array:
+        """The maximum as a constant to subtract (0 where all is -inf), with `axis` kept."""
+        return (peak if self.fused else logspace.peak)(x, axis)
+
+    def maximum(self, x: Array, axis: int) -> Array:
+        """The maximum along an axis."""
+        if not self.fused:
+            return x.max(axis)
+        return fold(larger, lambda i: entry(x, i, axis), x.shape[axis]).squeeze(axis)
+
+    def logsumexp(self, x: Array, axis: int) -> Array:
+        """log(sum(exp(x))) along an axis."""
+        if not self.fused:
+            return logspace.logsumexp(x, axis)
+        shift = logspace.zero_forbidden(jnp.expand_dims(self.maximum(x, axis), axis))
+        return (jnp.log(total(jnp.exp(x - shift), axis)) + shift).squeeze(axis)
+
+
+PLAIN, FUSED = Loops(fused=False), Loops(fused=True)

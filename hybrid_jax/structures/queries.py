@@ -1,15 +1,18 @@
 """Questions that any structure answers. All are jitted, and all broadcast over batch axes."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from hybrid_jax.schemes import TagSet
 from hybrid_jax.structures import checks
+from hybrid_jax.structures.calls import public
+from hybrid_jax.structures.combination import differs_in
 from hybrid_jax.structures.logspace import clip_value, excess, is_invalid, spoil, zero_forbidden
 from hybrid_jax.structures.protocol import Structure
+
+# Options that say how a structure is summed, and not which distribution it is.
+_WAYS_TO_SUM = {"algorithm", "max_table", "iterations", "damping"}
 
 
 def as_labels(structure: Structure, labels: ArrayLike, name: str = "labels") -> Array:
@@ -34,7 +37,7 @@ def expected_unary(structure: Structure, values: Array) -> Float[Array, "*batch"
     return (structure.marginals() * jnp.where(structure.kept()[..., None], values, 0)).sum((-1, -2))
 
 
-@jax.jit
+@public()
 def restrict(structure: Structure, allowed: ArrayLike) -> Structure:
     """The structure given that every label is `allowed`, which is bool [..., variables, labels]."""
     allowed = checks.as_mask("allowed", allowed)
@@ -50,7 +53,7 @@ def support(structure: Structure) -> Structure:
     return structure.map(lambda x: jnp.where(jnp.isfinite(x), 0, jax.lax.stop_gradient(x)))
 
 
-@jax.jit
+@public()
 def log_partition(structure: Structure) -> Float[Array, "*batch"]:
     """log Z, the log of the sum of exp(score) over all labellings.
 
@@ -60,7 +63,7 @@ def log_partition(structure: Structure) -> Float[Array, "*batch"]:
     return structure.log_partition()
 
 
-@jax.jit
+@public()
 def marginals(structure: Structure) -> Float[Array, "*batch variables labels"]:
     """p(variable = label): the gradient of log Z with respect to an added unary term.
 
@@ -71,20 +74,20 @@ def marginals(structure: Structure) -> Float[Array, "*batch variables labels"]:
     return structure.marginals()
 
 
-@jax.jit
+@public()
 def factor_marginals(structure: Structure) -> list[Array]:
     """The joint marginals of each factor's variables: one array for each group of factors."""
     return structure.factor_marginals()
 
 
-@jax.jit
+@public()
 def edge_marginals(chain: Structure) -> Float[Array, "*batch edges labels labels"]:
     """p(from, to) on a chain. Entry t - 1 is the edge that enters kept position t."""
     (edges,) = factor_marginals(chain)
     return edges
 
 
-@partial(jax.jit, static_argnames=("tags", "max_length"))
+@public(static=["tags", "max_length"])
 def span_marginals(
     structure: Structure, tags: TagSet, max_length: int | None = None
 ) -> Float[Array, "*batch positions lengths types"]:
@@ -101,19 +104,19 @@ def span_marginals(
     return structure.span_marginals(tags, longest)
 
 
-@jax.jit
+@public()
 def score(structure: Structure, labels: ArrayLike) -> Float[Array, "*batch"]:
     """The sum of the log-potentials that each labelling selects; NaN if a label is out of range."""
     return structure.score(as_labels(structure, labels))
 
 
-@jax.jit
+@public()
 def log_prob(structure: Structure, labels: ArrayLike) -> Float[Array, "*batch"]:
     """log p(labels) = score(labels) - log Z; -inf, with gradient 0, if they are forbidden."""
     return -excess(structure.log_partition(), score(structure, labels))
 
 
-@jax.jit
+@public()
 def argmax(structure: Structure) -> Int[Array, "*batch variables"]:
     """A labelling of the highest score (on a chain, Viterbi); -1 under the mask or if none exists.
 
@@ -123,7 +126,7 @@ def argmax(structure: Structure) -> Int[Array, "*batch variables"]:
     return structure.argmax()
 
 
-@partial(jax.jit, static_argnames="k")
+@public(static=["k"])
 def top_k(
     structure: Structure, k: int
 ) -> tuple[Int[Array, "k *batch variables"], Float[Array, "k *batch"]]:
@@ -143,7 +146,7 @@ def top_k(
     return jnp.take_along_axis(labels, order[..., None], 0), jnp.take_along_axis(scores, order, 0)
 
 
-@partial(jax.jit, static_argnames="n")
+@public(static=["n"])
 def sample(key: PRNGKeyArray, structure: Structure, n: int) -> Int[Array, "n *batch variables"]:
     """n independent labellings, each drawn with its probability."""
     checks.at_least_one("n", n)
@@ -163,7 +166,7 @@ def _finite(x: Array) -> Array:
     return jnp.where(jnp.isfinite(x), x, 0)
 
 
-@jax.jit
+@public()
 def entropy(structure: Structure) -> Float[Array, "*batch"]:
     """The entropy in nats: log Z minus the expected score.
 
@@ -174,14 +177,42 @@ def entropy(structure: Structure) -> Float[Array, "*batch"]:
     return clip_value(zero_forbidden(total) - mean)
 
 
-@jax.jit
 def kl_divergence(p: Structure, q: Structure) -> Float[Array, "*batch"]:
-    """KL(p || q) in nats; +inf if q forbids something that p allows, NaN if their masks differ."""
+    """KL(p || q) in nats.
+
+    Args:
+        p: a structure.
+        q: one of the same kind, over the same labellings. Other arcs or other constraints are an
+            error or, where that shows only under `jit`, give NaN.
+
+    Returns:
+        The divergence; +inf if q forbids something that p allows, NaN if their masks differ.
+
+    >>> p, q = (hj.Chain(jnp.log(jnp.array([x])), 0.0) for x in ([1.0, 0.0], [1.0, 1.0]))
+    >>> round(float(kl_divergence(p, q)), 3)
+    0.693
+    """
     if type(p) is not type(q):
         raise TypeError(f"p is a {type(p).__name__} but q is a {type(q).__name__}.")
-    batch = checks.batch_shape("q", q.shape, p.shape[:-2], p.shape[-2:], exact=True)
+    for field in set(p.static_fields) - _WAYS_TO_SUM:
+        if getattr(p, field) != getattr(q, field):
+            raise ValueError(f"p and q differ in their {field}.")
+    rank = len(checks.batch_shape("q", q.shape, p.shape[:-2], p.shape[-2:], exact=True))
+    if len(p.shape) != len(q.shape):
+        p, q = p.with_batch_rank(rank), q.with_batch_rank(rank)
+    for field in sorted(set(p.data_fields) - {"mask", "outputs"}):
+        differs = differs_in(p, q, field)
+        if isinstance(differs, jax.core.Tracer):
+            p = p.spoiled(differs)
+        elif differs.any():
+            raise ValueError(f"p and q differ in their {field}, so their arcs cannot be compared.")
+    return _divergence(p, q)
+
+
+@public()
+def _divergence(p: Structure, q: Structure) -> Float[Array, "*batch"]:
     dtype = jnp.promote_types(p.dtype, q.dtype)
-    p, q = (s.with_batch_rank(len(batch)).map(lambda x: x.astype(dtype)) for s in (p, q))
+    p, q = (s.map(lambda x: x.astype(dtype)) for s in (p, q))
     total_p, mean = expectation(p, p.map(lambda x, y: _finite(x) - _finite(y), q))
     total_q = q.log_partition()
     divergence = clip_value(mean - zero_forbidden(total_p) + zero_forbidden(total_q))

@@ -96,6 +96,7 @@ class SemiMarkov(Structure):
         return (*self._broadcast_batch(len(batch)), positions, 2 * types)
 
     def add_unary(self, term: Float[Array, "*#batch #positions labels"]) -> Self:
+        (term,) = checks.as_floats(term)
         term = with_rank(term, self.segments.ndim - 1)
         term = jnp.broadcast_to(term, (*term.shape[:-2], *self.shape[-2:]))
         # A running sum over each window: differences of one long sum would turn -inf into NaN.

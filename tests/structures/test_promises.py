@@ -296,3 +296,34 @@ def test_1_options_that_would_broadcast_wrongly_are_refused():
         hj.mbr.spans(p, tags, miss_cost=np.ones(3))
     with pytest.raises(ValueError, match=r"segments has shape \(3, 1, 1\)"):
         hj.kl_divergence(*(hj.SemiMarkov(np.zeros((3, n, 1)), 0.0) for n in (2, 1)))
+
+
+def test_5_boolean_potentials_are_constraints():
+    tags = hj.TagSet.for_spans("X", "iob2")
+    unary = 5 * np.eye(3, dtype=np.float32)[[0, tags.labels.index("I-X")]]
+    p = hj.Chain(unary, tags.allowed_pairs, tags.allowed_start)
+    close(p.pairwise[0], np.where(tags.allowed_pairs, 0, -INF))
+    assert hj.argmax(p).tolist() != unary.argmax(1).tolist()
+    never = np.array([False, True])
+    graph = hj.Graph(np.arange(2), never, never | True, np.ones((1, 2), bool))
+    for p in (
+        hj.SemiMarkov(np.zeros((1, 1, 2)), 0.0, never),
+        hj.SemiMarkov(np.zeros((1, 1, 2)), 0.0).add_unary(never.repeat(2)),
+        hj.Chain(np.zeros((1, 2)), 0.0).add_unary(never),
+        hj.StateGraph(np.zeros((1, 2)), graph),
+        hj.FactorGraph([2], [hj.Factors([[0]], never)]),
+    ):
+        assert hj.log_partition(p) == 0
+
+
+def test_1_graphs_with_other_arcs_have_no_divergence():
+    def cycle(step, outputs=(0, 1, 2)):
+        sources = (np.arange(3)[None] + step) % 3
+        graph = hj.Graph(np.array(outputs), np.zeros(3), np.zeros(3), np.zeros((1, 3)), sources)
+        return hj.StateGraph(np.log([[0.5, 0.25, 0.25]] * 2), graph)
+
+    with pytest.raises(ValueError, match="differ in their sources"):
+        hj.kl_divergence(cycle(1), cycle(2))
+    assert np.isnan(jax.jit(hj.kl_divergence)(cycle(1), cycle(2)))
+    # With other outputs the three paths have probabilities (2, 2, 1) / 5 and (2, 1, 2) / 5.
+    close(hj.kl_divergence(cycle(1), cycle(1, (1, 0, 2))), np.log(2) / 5)

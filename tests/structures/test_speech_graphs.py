@@ -1,10 +1,11 @@
 import itertools
 
+import jax
 import numpy as np
 import pytest
 
 import hybrid_jax as hj
-from hybrid_jax.structures.state_graph import speech
+from hybrid_jax.structures.state_graph import recursion, speech
 from tests.enumeration import close, normal
 
 BIGRAM = speech.count_bigram({(0, 1, 2): 3, (2, 2): 1}, 3)
@@ -74,3 +75,35 @@ def test_a_word_loop_grows_with_its_lexicon_and_not_its_square():
         return sum(x.size for x in speech.word_loop(SHORT, [[[1, 2, 1]]] * words, 0).graph)
 
     assert size(1000) < 11 * size(100)
+
+
+def test_blocks_of_frames_give_what_the_whole_trellis_gives(monkeypatch):
+    graph = speech.transcript(speech.Topology(3), [[[1, 2], [2]], [[1]]], silence=0).graph
+    (scores,) = normal(0, (3, 11, 6))
+
+    def answers(scores):
+        def build(x):
+            return hj.StateGraph(x, graph, np.array([11, 6, 1]))
+
+        totals, pull_back = jax.vjp(lambda x: build(x).log_partition(), scores)
+        return totals, pull_back(np.ones(3, np.float32)), build(scores).argmax()
+
+    whole = jax.jit(answers)(scores)
+    monkeypatch.setattr(recursion, "WHOLE_TRELLIS", 1)
+    jax.tree.map(close, jax.jit(lambda x: answers(x))(scores), whole)
+
+
+@pytest.mark.parametrize("frames", [20_000, 120_000])
+def test_a_long_recording_takes_little_memory(frames):
+    def shaped(*shape, dtype=np.float32):
+        return jax.ShapeDtypeStruct(shape, dtype)
+
+    def answers(scores, graph):
+        gradient = jax.grad(lambda x: hj.log_partition(hj.StateGraph(x, graph)))(scores)
+        return hj.argmax(hj.StateGraph(scores, graph)), gradient if frames < 100_000 else None
+
+    states = frames
+    arcs = shaped(4, states), shaped(4, states, dtype=np.int32)
+    graph = hj.Graph(shaped(states, dtype=np.int32), shaped(states), shaped(states), *arcs)
+    memory = jax.jit(answers).lower(shaped(frames, 80), graph).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < (0.3e9 if frames < 100_000 else 1e9)

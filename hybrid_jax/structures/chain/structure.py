@@ -18,6 +18,7 @@ from hybrid_jax.structures.arrays import (
     with_rank,
     with_ranks,
 )
+from hybrid_jax.structures.calls import public
 from hybrid_jax.structures.chain import exact, parallel, scaled, spans, sums, viterbi
 from hybrid_jax.structures.chain.trellis import Trellis
 from hybrid_jax.structures.logspace import (
@@ -48,7 +49,8 @@ class Chain(Structure):
         algorithm: for log Z, marginals and `argmax`. "auto" takes the one that was measured faster
             on such a device and shape, and else "sequential".
 
-    A potential of -inf forbids exactly. Batch axes broadcast across the arguments.
+    A potential of -inf forbids exactly, as does False in a boolean one. Batch axes broadcast
+    across the arguments.
 
     >>> Chain(jnp.zeros((4, 10, 3)), jnp.zeros((3, 3))).shape
     (4, 10, 3)
@@ -102,7 +104,7 @@ class Chain(Structure):
         return (*self._broadcast_batch(self.unary.ndim - 2), *self.unary.shape[-2:])
 
     def add_unary(self, term: Float[Array, "*#batch #positions labels"]) -> Self:
-        return self.replace(unary=self.unary + with_rank(term, self.unary.ndim))
+        return self.replace(unary=checks.plus(self.unary, term))
 
     def factor_shapes(self) -> Sequence[tuple[int, ...]]:
         *batch, positions, labels = self.shape
@@ -110,7 +112,7 @@ class Chain(Structure):
 
     def add_factors(self, terms: Sequence[Array]) -> Self:
         (term,) = terms
-        return self.replace(pairwise=self.pairwise + with_rank(term, self.pairwise.ndim))
+        return self.replace(pairwise=checks.plus(self.pairwise, term))
 
     def span_marginals(self, tags: TagSet, max_length: int) -> Array:
         marginals = nonempty(flatten(self.marginals(), self.shape[:-2], self.shape[-2:]))
@@ -217,7 +219,7 @@ class ForwardBackward(NamedTuple):
     log_partition: Float[Array, "*batch"]
 
 
-@jax.jit
+@public()
 def forward_backward(chain: Chain) -> ForwardBackward:
     """The textbook messages, in log space throughout; all 0 under the mask.
 
@@ -247,7 +249,7 @@ def forward_backward(chain: Chain) -> ForwardBackward:
     )
 
 
-@jax.jit
+@public()
 def filtered(chain: Chain) -> Float[Array, "*batch positions labels"]:
     """p(label | the potentials up to its position), leaving out `end`; 0 under the mask."""
     trellis = chain._trellis()

@@ -70,7 +70,8 @@ def over_batch(function: Callable[[Trellis], Any]) -> Callable[[Trellis], Any]:
             x = x if varies else x[None]
             return jax.lax.collapse(jnp.broadcast_to(x, (size, batch, *x.shape[2:])), 0, 2)
 
-        if varies[0].pairwise or len(trellis.pairwise) > 1:  # tables would have to be copied
+        copies_tables = varies[0].pairwise or len(trellis.pairwise) > 1
+        if copies_tables or jax.export.is_symbolic_dim(size):
             axes = jax.tree.map(lambda x: 0 if x else None, varies[0])
             result = jax.vmap(function, (axes,))(trellis)
         else:

@@ -45,7 +45,7 @@ class Factored(Structure):
         return jnp.broadcast_to(~self.topology.padding, self.shape)
 
     def add_unary(self, term: Float[Array, "*#batch #variables labels"]) -> Self:
-        return self.replace(unary=self.unary + with_rank(term, self.unary.ndim))
+        return self.replace(unary=checks.plus(self.unary, term))
 
     def factor_shapes(self) -> Sequence[tuple[int, ...]]:
         batch, groups = (
@@ -56,7 +56,7 @@ class Factored(Structure):
 
     def add_factors(self, terms: Sequence[Array]) -> Self:
         pairs = zip(self.tables, terms, strict=True)
-        return self.replace(tables=tuple(x + with_rank(term, x.ndim) for x, term in pairs))
+        return self.replace(tables=tuple(checks.plus(x, term) for x, term in pairs))
 
     def map(self, function: Callable[..., Array], *others: Self) -> Self:
         if any(other.topology != self.topology for other in others):
