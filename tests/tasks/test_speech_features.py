@@ -1,10 +1,71 @@
 """What a recogniser makes of audio and lexicons before any network sees them."""
 
+import io
+
 import numpy as np
 import pytest
+import soundfile
 
 import hybrid_jax as hj
+from hybrid_jax.data.speech import Utterance
 from hybrid_jax.structures.state_graph import speech as graphs
+from hybrid_jax.tasks.speech.features import Features
+from hybrid_jax.tasks.speech.inventory import Inventory
+
+RATE, WORD = 8000, 60  # a word lasts 60 frames
+
+
+def word(seed):
+    """Noise that swells and fades, by 40 dB."""
+    loudness = 0.002 * 100 ** np.sin(np.linspace(0, np.pi, WORD * 80))
+    return loudness * np.random.default_rng(seed).normal(size=len(loudness))
+
+
+def recording(*parts, even_pauses=True, **settings):
+    soundfile.write(file := io.BytesIO(), np.concatenate(parts), RATE, format="WAV")
+    features = Features(bands=12, deltas=1, stack=1, **settings)
+    utterance = Utterance("a", "a", file.getvalue, words=("a",))
+    return features.recordings([utterance], cached=False, even_pauses=even_pauses)[0]()
+
+
+def moments(one):
+    inventory = Inventory.of([one.utterance], None)
+    inventory.count([one])
+    return inventory.mean, inventory.deviation
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"subtract_mean": False}, {"subtract_mean": False, "coefficients": "mfcc"}]
+)
+@pytest.mark.parametrize("place", ["before", "between", "after"])
+@pytest.mark.parametrize(("frames", "noise"), [(10, 0), (50, 0), (200, 0), (300, 1e-4)])
+def test_zeros_and_long_pauses_leave_the_words_as_they_were(frames, noise, place, settings):
+    parts, at = [word(0), word(1)], ["before", "between", "after"].index(place)
+    plain = recording(*parts, **settings)
+    parts.insert(at, noise * np.random.default_rng(2).normal(size=frames * 80))
+    padded = recording(*parts, **settings)
+    assert (padded.frames, padded.seconds) == (2 * WORD + frames, (2 * WORD + frames) / 100)
+    blank = np.arange(frames) + at * WORD
+    words, middles = np.delete(padded.features(), blank, 0), np.r_[5:55, 65:115]
+    # The edges of a pause count in the mean, and move it by a part of a deviation.
+    tolerance = (0.4 if noise else 0.15) * np.max(moments(plain)[1])
+    np.testing.assert_allclose(words[middles], plain.features()[middles], atol=tolerance)
+    np.testing.assert_allclose(moments(padded), moments(plain), atol=tolerance)
+    assert abs(padded.features()[blank[3:-3]]).max() < abs(plain.features()).max()
+
+
+def test_short_pauses_held_notes_and_mere_silence_keep_their_features():
+    pause, note = 1e-3 * np.random.default_rng(0).normal(size=2400), np.sin(np.arange(RATE)) / 4
+    for parts in [pause, word(0), pause], [note, word(0)], [np.zeros(RATE)]:
+        new, old = (recording(*parts, even_pauses=x).features() for x in (True, False))
+        np.testing.assert_array_equal(new, old)
+
+
+def test_only_a_new_run_evens_its_pauses():
+    old = recording(np.zeros(RATE), word(0), even_pauses=False)
+    assert old.heard().all() and abs(old.features()[:, 0, 0].mean(0)).max() < 1e-4
+    assert Inventory.of([old.utterance], None).even_pauses
+    assert not Inventory(phones=[], lexicon={}, words=[]).even_pauses
 
 
 @pytest.mark.parametrize("states", ["short", "ctc"])

@@ -56,7 +56,9 @@ def load(settings: Settings, inventory: Inventory, utterances: list[Utterance]) 
             check_fits(recording, fewest_frames(words, settings.system.topology(inventory)))
         return recording
 
-    recordings = settings.features.recordings(utterances, cached=True)
+    recordings = settings.features.recordings(
+        utterances, cached=True, even_pauses=inventory.even_pauses
+    )
     return settings.data.usable(zip(utterances, recordings, strict=True), checked)
 
 

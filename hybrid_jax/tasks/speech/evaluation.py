@@ -29,7 +29,9 @@ class Gold:
             "phones": [engine.inventory.reference(x) for x in utterances],
             "words": [[word.casefold() for word in x.words or ()] for x in utterances],
         }
-        recordings = engine.settings.features.recordings(utterances, cached=True)
+        recordings = engine.settings.features.recordings(
+            utterances, cached=True, even_pauses=engine.inventory.even_pauses
+        )
         self.corpus = engine.corpus([get() for get in recordings])
 
     def errors(self, decoder: str, unit: Unit, scale: float | None = None) -> dict[str, float]:

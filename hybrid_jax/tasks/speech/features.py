@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from hybrid_jax.data import audio
+from hybrid_jax.data import audio, pauses
 from hybrid_jax.data.speech import Utterance
 from hybrid_jax.nn.layers import uniform
 from hybrid_jax.structures.arrays import shifted
@@ -29,6 +29,13 @@ class Recording(NamedTuple):
     frames: int
     features: Callable[[], NDArray[np.float32]]
     seconds: float  # the audio's true duration, which its last frame may overrun
+    heard: Callable[[], NDArray[np.bool_]]  # [frames, stack]: those that count in averages
+
+
+class _Analysis(NamedTuple):
+    features: NDArray[np.float32]
+    heard: NDArray[np.bool_]
+    seconds: float
 
 
 class Features(Section):
@@ -55,39 +62,56 @@ class Features(Section):
         return self.deltas + 1, size
 
     def recordings(
-        self, utterances: Sequence[Utterance], *, cached: bool
+        self, utterances: Sequence[Utterance], *, cached: bool, even_pauses: bool
     ) -> list[Callable[[], Recording]]:
-        """For each, a function that gives it or says what is wrong with its audio."""
+        """For each, a function that gives it or says what is wrong with its audio.
+
+        `even_pauses` is that of the model's `Inventory`.
+        """
 
         @cache
-        def heard(i: int) -> tuple[NDArray[np.float32], float]:
+        def analysed(i: int) -> _Analysis:
             utterance = utterances[i]
             energies, seconds = audio.spectrogram(
                 utterance.content(), utterance.place, self.sample_rate, self.bands, cached=cached
             )
-            return self.of(energies), seconds
+            heard = np.ones(len(energies), bool)
+            if even_pauses:
+                energies, heard = pauses.evened(energies)
+            features = self._centred(energies, heard)
+            return _Analysis(self._stacked(features), self._stacked(heard), seconds)
 
-        sizes = hosts.share_out(lambda i: (len(heard(i)[0]), heard(i)[1]), len(utterances))
+        def size(i: int) -> tuple[int, float]:
+            return len(analysed(i).features), analysed(i).seconds
+
+        sizes = hosts.share_out(size, len(utterances))
 
         def recording(i: int) -> Recording:
             frames, seconds = sizes[i]()
-            return Recording(utterances[i], frames, lambda: heard(i)[0], seconds)
+            features, heard = lambda: analysed(i).features, lambda: analysed(i).heard
+            return Recording(utterances[i], frames, features, seconds, heard)
 
         return [partial(recording, i) for i in range(len(utterances))]
 
-    def of(self, energies: NDArray[np.float32]) -> NDArray[np.float32]:
-        """[frames, stack, orders, size] from log-mel energies. Copies fill up the last frame."""
+    def _centred(
+        self, energies: NDArray[np.float32], heard: NDArray[np.bool_]
+    ) -> NDArray[np.float32]:
+        """[frames, orders, size] from log-mel energies, less the mean of the frames `heard`."""
         layers = [audio.mfcc(energies) if self.coefficients == "mfcc" else energies]
         for _ in range(self.deltas):
             layers.append(audio.deltas(layers[-1]))
         x = np.stack(layers, 1)
         if self.subtract_mean:
-            x[:, 0] -= x[:, 0].mean(0)
+            x[:, 0] -= x[heard, 0].mean(0)
         else:  # the level is every band's mean, or the first cepstral coefficient
             level = x[:, 0, :1] if self.coefficients == "mfcc" else x[:, 0]
-            level -= level.mean()
-        x = np.pad(x, ((0, -len(x) % self.stack), (0, 0), (0, 0)), "edge")
-        return x.reshape(-1, self.stack, *x.shape[1:])
+            level -= level[heard].mean()
+        return x
+
+    def _stacked(self, x: NDArray[Any]) -> NDArray[Any]:
+        """[frames, stack, ...] from 10 ms frames. Copies of the last one fill up the end."""
+        filled = np.concatenate([x, x[-1:].repeat(-len(x) % self.stack, 0)])
+        return filled.reshape(-1, self.stack, *x.shape[1:])
 
 
 def _interpolate(x: Array, place: Array, axis: int) -> Array:

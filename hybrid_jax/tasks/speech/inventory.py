@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -36,21 +36,24 @@ class Inventory:
     durations: list[float] = field(default_factory=list)  # in frames, if training had alignments
     log_priors: list[float] = field(default_factory=list)  # of the outputs, likewise
     scales: dict[str, float] = field(default_factory=dict)  # acoustic, tuned for per and for wer
+    # A run from before a field existed has its default, and so behaves as it was trained to.
+    even_pauses: bool = False  # whether zeros and long pauses are levelled, and not averaged
 
     @classmethod
     def of(cls, utterances: Sequence[Utterance], lexicon: Lexicon | None) -> "Inventory":
-        """The phones and words. `count` adds the statistics."""
+        """The phones and words of a new run. `count` adds the statistics."""
+        new = partial(cls, even_pauses=True)
         if all(x.words is None for x in utterances):
-            return cls(sorted({p.label for x in utterances for p in x.phones or ()}), {}, [])
+            return new(sorted({p.label for x in utterances for p in x.phones or ()}), {}, [])
         heard = sorted({word.lower() for x in utterances for word in x.words or ()})
         if not lexicon:
-            return cls([SILENCE, *sorted(set("".join(heard)))], {}, heard)
+            return new([SILENCE, *sorted(set("".join(heard)))], {}, heard)
 
         def phones_of(words: Iterable[str]) -> set[str]:
             return {phone for word in words for entry in lexicon[word] for phone in entry}
 
         stored = {word: list(map(list, entries)) for word, entries in lexicon.items()}
-        inventory = cls([SILENCE, *sorted(phones_of(lexicon) - {SILENCE})], stored, [])
+        inventory = new([SILENCE, *sorted(phones_of(lexicon) - {SILENCE})], stored, [])
         trained = set(map(inventory.entry, heard)) & set(lexicon)
         known = phones_of(trained) | {SILENCE}
         # A word with a phone that training never has would only ever be a wrong answer.
@@ -67,8 +70,8 @@ class Inventory:
         parts = devices.count()
 
         def moments(part: int) -> list[Any]:
-            own = (x.features() for x in recordings[part::parts])
-            return np.sum([[(x**n).sum((0, 1), float) for n in range(3)] for x in own], 0).tolist()
+            own = (x.features()[x.heard()] for x in recordings[part::parts])
+            return np.sum([[(x**n).sum(0, float) for n in range(3)] for x in own], 0).tolist()
 
         sums: Any = sum(np.array(get()) for get in hosts.share_out(moments, parts))
         mean, square = sums[1:] / sums[0]

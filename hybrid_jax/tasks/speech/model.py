@@ -97,7 +97,11 @@ class Recogniser:
         decoding, features = self._decoding, self.config.features
 
         def listen(first: int) -> Corpus:
-            chunk = features.recordings(utterances[first : first + _CHUNK], cached=False)
+            chunk = features.recordings(
+                utterances[first : first + _CHUNK],
+                cached=False,
+                even_pauses=decoding.inventory.even_pauses,
+            )
             return self._engine.corpus([get() for get in chunk])
 
         for corpus in in_background(listen, range(0, len(utterances), _CHUNK)):
