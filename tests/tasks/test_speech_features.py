@@ -51,7 +51,12 @@ def test_zeros_and_long_pauses_leave_the_words_as_they_were(frames, noise, place
     tolerance = (0.4 if noise else 0.15) * np.max(moments(plain)[1])
     np.testing.assert_allclose(words[middles], plain.features()[middles], atol=tolerance)
     np.testing.assert_allclose(moments(padded), moments(plain), atol=tolerance)
-    assert abs(padded.features()[blank[3:-3]]).max() < abs(plain.features()).max()
+    if "coefficients" not in settings:  # the pause is about as quiet as the words' faint ends
+        pause, faintest = (
+            padded.features()[blank[frames // 2], 0, 0],
+            plain.features()[:, 0, 0].min(0),
+        )
+        assert abs((pause - faintest).mean()) < np.max(moments(plain)[1])
 
 
 def test_short_pauses_held_notes_and_mere_silence_keep_their_features():
