@@ -127,9 +127,10 @@ def score(
 ) -> None:
     """Score predictions as conlleval does."""
     from hybrid_jax.data import columns, metrics
+    from hybrid_jax.spellings import marks_spans
 
     gold, predicted = columns.read_scored(file)
-    spans = metrics.marks_spans(label for labels in (*gold, *predicted) for label in labels)
+    spans = marks_spans(label for labels in (*gold, *predicted) for label in labels)
     scores = metrics.score(gold, predicted, spans=spans)
     summary = scores.summary()
     flat = {name: summary.get(name, 0.0) for name in ("accuracy", "precision", "recall", "f1")}

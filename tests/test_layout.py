@@ -5,7 +5,9 @@ import hybrid_jax
 
 # Imports point down this list, never up.
 LAYERS = """__main__ cli runs tasks training pretrained plots data nn estimators mbr losses
-structures schemes errors""".split()
+structures schemes spellings errors""".split()
+# `TagSet.chain` is the one exception: it imports the chain when it is called.
+UPWARDS = {("schemes.py", "hybrid_jax.structures.chain")}
 
 
 def test_imports_point_down():
@@ -14,6 +16,8 @@ def test_imports_point_down():
         layer = LAYERS.index(path.relative_to(package).parts[0].removesuffix(".py"))
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("hybrid_jax"):
+                if (path.name, node.module) in UPWARDS:
+                    continue
                 for alias in node.names:
                     target = f"{node.module}.{alias.name}".split(".")[1]
                     assert LAYERS.index(target) >= layer, f"{path} imports {target}"

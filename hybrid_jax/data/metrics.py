@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hybrid_jax.schemes import OUTSIDE, Span, spans_of, split_tag
+from hybrid_jax.schemes import Span, spans_of
 
 # Each metric is a ratio of sums of the counts that are kept per sentence.
 _COUNTS = ("tokens", "right_tokens", "sentences", "right_sentences", "gold", "found", "right_spans")
@@ -69,16 +69,6 @@ class Scores:
             f"{kind:>17}: {rates(counts)}  {counts[-2]}" for kind, counts in self.types.items()
         ]
         return "\n".join(lines)
-
-
-def marks_spans(labels: Iterable[str]) -> bool:
-    """Whether distinct labels are span tags: all of them but O, or most of them with a type."""
-    inside = set(labels) - {OUTSIDE}
-    parts = [parts for parts in map(split_tag, inside) if parts]
-    if typed := [kind for _, kind in parts if kind]:
-        return 2 * len(typed) >= len(inside)
-    prefixes = {prefix for prefix, _ in parts}
-    return len(parts) == len(inside) and {"B"} < prefixes and not prefixes.isdisjoint("IE")
 
 
 def score(

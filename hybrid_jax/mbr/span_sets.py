@@ -49,34 +49,33 @@ def best_spans(
 ) -> Int[Array, "*batch positions"]:
     """The non-overlapping spans with the greatest sum of probability - threshold, as labels.
 
+    If the tags have no label for the outside of spans, the spans cover the whole sequence.
     If the structure forbids that set by more than its scheme does (with fixed labels, say), the
     result is the allowed labelling that differs from it at the fewest positions.
     """
     kept = structure.kept()
     threshold = checks.as_scalar("threshold", threshold, marginals.dtype)
-    chosen = _segmentation(marginals, threshold, kept.sum(-1))
+    chosen = _segmentation(marginals, threshold, kept.sum(-1), tags.outside)
 
-    # A label matches on its type, on whether it begins a span and, in BIOES, whether it ends one.
-    # Both sides are coded as twice the `SemiMarkov` label, plus 1 where a BIOES span must go on.
-    wanted, offered = 2 * chosen, 2 * (2 * (tags.types + 1) + ~tags.allowed_start)
-    if tags.scheme == "bioes":
-        following = shifted(chosen, 1, -1)
-        wanted += jnp.where(following > 0, following % 2, 0)
-        offered += ~tags.allowed_end
-    wanted = jnp.take_along_axis(wanted, jnp.maximum(jnp.cumsum(kept, -1) - 1, 0), -1)
-    matches = wanted[..., None] == with_rank(jnp.asarray(offered, jnp.int32), wanted.ndim + 1)
+    # A `SemiMarkov`'s label is twice the type, plus 1 where the token continues a span.
+    kind, following = chosen // 2, shifted(chosen, 1, -1)
+    role = kind == shifted(kind, -1, 0), chosen % 2 == 0, (following < 0) | (following % 2 == 0)
+    wanted = jnp.asarray(tags.by_role)[(kind, *(flag.astype(jnp.int32) for flag in role))]
+    place = jnp.maximum(jnp.cumsum(kept, -1) - 1, 0)  # of each position among the kept ones
+    matches = jax.nn.one_hot(jnp.take_along_axis(wanted, place, -1), len(tags))
     labels = support(structure).add_unary(matches.astype(structure.dtype)).argmax()
-    return jnp.where(wanted >= 0, labels, -1)
+    return jnp.where(jnp.take_along_axis(chosen, place, -1) >= 0, labels, -1)
 
 
-def _segmentation(marginals: Array, threshold: Array, lengths: Array) -> Array:
+def _segmentation(marginals: Array, threshold: Array, lengths: Array, gaps: bool) -> Array:
     """The best spans as a `SemiMarkov`'s labels, in which type 0 is outside.
 
+    Without `gaps`, the spans cover the sequence.
     Neighbours do not interact, so the search needs only the likeliest type of each extent.
     """
     *_, positions, longest, _ = marginals.shape
     gains = marginals.max(-1) - threshold
-    outside = jnp.where(jnp.arange(longest) == 0, 0, -jnp.inf).astype(gains.dtype)
+    outside = jnp.where((jnp.arange(longest) == 0) & gaps, 0, -jnp.inf).astype(gains.dtype)
     gains = jnp.stack([jnp.broadcast_to(outside, gains.shape), gains], -1)
     chosen = SemiMarkov(gains, jnp.zeros((2, 2)), lengths=lengths).argmax()
 

@@ -143,10 +143,12 @@ class SegmentHead(nn.Module):
 
     A segment scores its first position, its other positions, its last position and its length.
     Its labels are those of `TagSet.for_segments`. Its mask may not have holes.
+    Without `outside`, spans cover every sequence.
     """
 
     types: int
     max_length: int
+    outside: bool = True
 
     @nn.compact
     def __call__(
@@ -162,7 +164,8 @@ class SegmentHead(nn.Module):
         lengths = lengths if mask is None else checks.mask_as_lengths(mask)
         unary, last = jnp.split(unpack(dense(3 * size, "unary")(features), starts), [2 * size], -1)
         segments = ahead(last, self.max_length)
-        possible = (np.arange(self.max_length)[:, None] == 0) | (np.arange(size) > 0)
+        gap = (np.arange(self.max_length)[:, None] == 0) & self.outside
+        possible = gap | (np.arange(size) > 0)
         by_length = jnp.where(possible, self.param("length", _zeros, possible.shape), -jnp.inf)
         segments += jnp.broadcast_to(by_length, segments.shape)
         pairwise = self.param("pairwise", _zeros, (size, size))

@@ -113,7 +113,7 @@ class SemiMarkov(Structure):
         return super().map(function, *others)
 
     def span_marginals(self, tags: TagSet, max_length: int) -> Array:
-        if tags != TagSet.for_segments(tags.span_types):
+        if tags.labels != TagSet.for_segments(tags.span_types).labels:
             raise ValueError("The tags of a SemiMarkov must come from TagSet.for_segments.")
 
         def total(term: Array) -> Array:

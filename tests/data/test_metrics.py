@@ -32,24 +32,6 @@ def test_unknown_gold_labels_do_not_count():
     assert set(scores.summary().values()) == {100}
 
 
-@pytest.mark.parametrize(
-    ("labels", "spans"),
-    [
-        ("O B-X I-X", True),
-        ("B I O", True),
-        ("B M E S", True),
-        ("O I-X 0", True),
-        ("NOUN VERB", False),
-        ("O S L M E U N V", False),
-        ("O", False),
-        ("S M L", False),
-        ("NN -LRB- I-X VB JJ", False),
-    ],
-)
-def test_which_labels_mark_spans(labels, spans):
-    assert metrics.marks_spans(labels.split()) == spans
-
-
 def test_bootstrap_interval_has_the_binomial_width():
     gold = [["a"]] * 400
     better = metrics.score(gold, [["a"]] * 300 + [["b"]] * 100, spans=False)

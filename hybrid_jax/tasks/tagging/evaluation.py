@@ -25,7 +25,7 @@ class Gold:
     """Labelled examples, ready to be predicted and scored any number of times."""
 
     def __init__(self, engine: Engine, examples: Sequence[Example], name: str) -> None:
-        self.engine, self.examples, self.name = engine, examples, name
+        self.engine, self.examples, self.name = engine, engine.labels.as_trained(examples), name
         self.scheme = engine.labels.scheme_of(examples, name)
         self.corpus = engine.corpus(examples)
         self.metric = "f1" if self.scheme else "accuracy"

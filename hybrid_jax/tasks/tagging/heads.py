@@ -80,4 +80,5 @@ class SegmentHead(_Head):
                     )
 
     def build(self, labels: Labels, linear: bool) -> linen.Module:
-        return nn.SegmentHead(len(labels.tags.span_types), self.max_length or labels.longest_span)
+        longest = self.max_length or labels.longest_span
+        return nn.SegmentHead(len(labels.tags.span_types), longest, labels.tags.outside)

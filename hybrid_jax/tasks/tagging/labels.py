@@ -1,7 +1,7 @@
 """Between the labels in users' files and the numbers that a model predicts."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -11,15 +11,28 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from hybrid_jax import schemes
-from hybrid_jax.data.metrics import marks_spans
 from hybrid_jax.errors import UserError, choices
-from hybrid_jax.schemes import OUTSIDE, Scheme, TagSet
+from hybrid_jax.schemes import Scheme, TagSet
+from hybrid_jax.spellings import (
+    OUTSIDE,
+    STANDARD,
+    Spelling,
+    composed,
+    is_outside,
+    is_tag,
+    marks_spans,
+    spelling_of,
+    split_tag,
+)
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.splits import Sources
 
 logger = logging.getLogger(__name__)
 
 MAX_LABELS = 4096
+# The share of tags that may break a scheme before it is in doubt. Bare letters such as B and E are
+# common as plain labels, so they get little benefit of that doubt.
+_TOLERATED_WITH_TYPES, _TOLERATED_BARE = 0.25, 0.01
 Costs = Mapping[str, Mapping[str, float]]
 
 
@@ -30,6 +43,22 @@ class LabelledData(Sources):
         "auto", description="The files' tag scheme; none is for labels that do not mark spans."
     )
     unknown_label: str | None = Field(None, description="A label that stands for any label.")
+    label_names: tuple[str, ...] | dict[int, str] = Field(
+        (), description="The names of labels that are integers: a list from 0, or {number: name}."
+    )
+
+    def named(self, labels: Sequence[str | None], place: Callable[[int], str]) -> list[str | None]:
+        """The labels, each number replaced by its name. `place` says where an item came from."""
+        given = self.label_names
+        if not given:
+            return list(labels)
+        pairs = dict(given if isinstance(given, dict) else enumerate(given))
+        names = {name: name for name in pairs.values()} | {str(k): x for k, x in pairs.items()}
+        for item, label in enumerate(labels):
+            if label is not None and label not in names:
+                raise UserError(f"{place(item)}: data.label_names has no name for {label!r}.")
+        named = (None if label is None else names[label] for label in labels)
+        return [None if name == self.unknown_label else name for name in named]
 
 
 def _complete(examples: Sequence[Example]) -> list[list[str]]:
@@ -38,11 +67,31 @@ def _complete(examples: Sequence[Example]) -> list[list[str]]:
     return [[label or OUTSIDE for label in example.labels] for example in known]
 
 
+def _distinct(examples: Sequence[Example]) -> set[str]:
+    return {label for example in examples for label in example.labels if label is not None}
+
+
+def _first(examples: Sequence[Example], labels: set[str]) -> str:
+    """The place and the text of the first of these labels, to begin a message with."""
+    example = next(example for example in examples if labels.intersection(example.labels))
+    item = next(i for i, label in enumerate(example.labels) if label in labels)
+    return f"{example.place(item)}: {example.labels[item]!r}"
+
+
+def _types(labels: Iterable[str]) -> set[str]:
+    return {parts[1] for parts in map(split_tag, labels) if parts}
+
+
+def _merged(names: Iterable[str]) -> list[str]:
+    """The names in order, with one of any that differ only in how their accents are encoded."""
+    return sorted({composed(name): name for name in sorted(names)}.values())
+
+
 def find_scheme(
     examples: Sequence[Example], wanted: Scheme | Literal["auto", "none"]
 ) -> Scheme | None:
     """The scheme of some training data, or None if its labels do not mark spans."""
-    labels = {label for example in examples for label in example.labels if label is not None}
+    labels = _distinct(examples)
     if not labels:
         raise UserError(f"{examples[0].source} has no known label.")
     if len(labels) > MAX_LABELS:
@@ -52,25 +101,47 @@ def find_scheme(
         )
     if wanted == "none" or (wanted == "auto" and not marks_spans(labels)):
         return None
-    if strangers := {label for label in labels - {OUTSIDE} if not schemes.split_tag(label)}:
-        example = next(example for example in examples if strangers.intersection(example.labels))
-        item = next(i for i, label in enumerate(example.labels) if label in strangers)
+    spelling = spelling_of(labels)
+    if strangers := {x for x in labels if not is_tag(x) or spelling.write(x) != x}:
         raise UserError(
-            f"{example.place(item)}: {example.labels[item]!r} is not a span tag like O or B-X. "
-            "Mend it, name it in data.unknown_label, or set data.scheme=none for plain labels."
+            f"{_first(examples, strangers)} is not a span tag like {spelling.outside} or "
+            f"{spelling.tag('B', 'X')}. Mend it, name it in data.unknown_label, or set "
+            "data.scheme=none for plain labels."
         )
-    if labels == {OUTSIDE}:
+    if all(map(is_outside, labels)):
         return None
-    return schemes.recognise(_complete(examples)) if wanted == "auto" else wanted
+    if wanted != "auto":
+        return wanted
+    scheme = schemes.recognise(_complete(examples))
+    tolerated = _TOLERATED_WITH_TYPES if any(_types(labels)) else _TOLERATED_BARE
+    _check_followed([x for x in examples if None not in x.labels], scheme, tolerated)
+    return scheme
+
+
+def _check_followed(examples: Sequence[Example], scheme: Scheme, tolerated: float) -> None:
+    """Refuse labels that only look like tags, because converting them would change them."""
+    sentences = _complete(examples)
+    broken = [schemes.count_violations([tags], scheme) for tags in sentences]
+    total = sum(not is_outside(tag) for tags in sentences for tag in tags)
+    if sum(broken) > tolerated * total:
+        raise UserError(
+            f"{examples[np.flatnonzero(broken)[0]].place()}: the labels look like span tags, but "
+            f"{sum(broken):,} of {total:,} break even the nearest scheme, {scheme.upper()}. Set "
+            f"data.scheme=none if they are plain labels, or data.scheme={scheme} if they are tags."
+        )
 
 
 @dataclass(frozen=True)
 class Labels:
-    """A model's tags, the scheme of the user's files, and the longest span seen in training."""
+    """A model's tags, the scheme and spelling of the user's files, and the longest span in them.
+
+    The model's own tags always have the standard spelling, as in B-PER.
+    """
 
     tags: TagSet
     scheme: Scheme | None
     longest_span: int
+    spelling: Spelling = STANDARD
 
     @classmethod
     def of(
@@ -80,27 +151,35 @@ class Labels:
         span_tags: Callable[[list[str]], TagSet],
     ) -> "Labels":
         """The labels of training data. `span_tags` gives a head's tags for the types of span."""
+        names = _distinct(examples)
         if scheme is None:
-            names = {label for example in examples for label in example.labels if label is not None}
-            return cls(TagSet(tuple(sorted(names))), None, 0)
-        kinds = {
-            (span.type, span.end - span.start)
-            for example in examples
-            for span in schemes.spans_of(example.labels)
-        }
-        tags = span_tags(sorted({kind for kind, _ in kinds}))
-        return cls(tags, scheme, max(length for _, length in kinds))
+            return cls(TagSet(_merged(names)), None, 0)
+        types = _merged(_types(names))
+        tags = span_tags(types)
+        if not any(map(is_outside, names)):
+            tags = tags.without_outside()
+        if len(tags) > MAX_LABELS:
+            raise UserError(
+                f"{examples[0].source} has {len(types):,} types of span, for which the model needs "
+                f"{len(tags):,} labels, and the limit is {MAX_LABELS:,}. With head.scheme=iob2 a "
+                "type needs two labels, and with data.scheme=none only those that the file has."
+            )
+        spans = (span for example in examples for span in schemes.spans_of(example.labels))
+        return cls(tags, scheme, max(end - start for start, end, _ in spans), spelling_of(names))
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Labels":
-        tags = TagSet(tuple(stored["tags"]), stored["model_scheme"])
-        return cls(tags, stored["file_scheme"], stored["longest_span"])
+        tags = TagSet(stored["tags"], stored["model_scheme"], stored.get("outside", True))
+        spelling = Spelling(**stored.get("spelling", {}))
+        return cls(tags, stored["file_scheme"], stored["longest_span"], spelling)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "tags": self.tags.labels,
             "model_scheme": self.tags.scheme,
+            "outside": self.tags.outside,
             "file_scheme": self.scheme,
+            "spelling": self.spelling._asdict(),
             "longest_span": self.longest_span,
         }
 
@@ -111,24 +190,72 @@ class Labels:
     @cached_property
     def names(self) -> list[str]:
         """Each of the model's labels as the user writes it. Several may share a name."""
-        return self.tags.spelled_in(self.scheme)
+        return self._written(self.tags.spelled_in(self.scheme))
 
     @cached_property
     def same_name(self) -> NDArray[np.float32]:
         """[labels, labels]: 1 where the user's files do not tell two labels apart."""
-        names = np.array(self.names)
+        _, names = np.unique(self.names, return_inverse=True)
         return (names[:, None] == names).astype(np.float32)
 
+    @cached_property
+    def _kinds(self) -> dict[str, str]:
+        """The types of span, or else the plain labels, under their own and their composed forms."""
+        kinds = self.tags.span_types if self.scheme else self.tags.labels
+        return {composed(kind): kind for kind in kinds} | {kind: kind for kind in kinds}
+
+    def _kind(self, text: str) -> str:
+        return self._kinds.get(text) or self._kinds.get(composed(text), text)
+
+    def _standard(self, label: str) -> str:
+        """A user's label in the standard spelling, with its accents encoded as in training."""
+        if self.scheme is None:
+            return self._kind(label)
+        if parts := split_tag(label):
+            return STANDARD.tag(parts[0], self._kind(parts[1]))
+        return STANDARD.write(label)
+
+    def _read(self, labels: Sequence[str | None]) -> list[Any]:
+        standard = {label: label and self._standard(label) for label in set(labels)}
+        return [standard[label] for label in labels]
+
+    def _written(self, tags: list[str]) -> list[str]:
+        return tags if self.spelling == STANDARD else list(map(self.spelling.write, tags))
+
+    def as_trained(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """Gold examples with their labels written as the model writes them, to be compared."""
+        names = list(_distinct(examples))
+        written = self._written(self._read(names))
+        if written == names:
+            return examples
+        table: dict[str | None, str] = dict(zip(names, written, strict=True))
+        return [x._replace(labels=list(map(table.get, x.labels))) for x in examples]
+
     def scheme_of(self, examples: Sequence[Example], name: str) -> Scheme | None:
-        """The scheme of some gold data. Tags that break it are counted in the log."""
+        """The scheme of some gold data. Tags that break it are counted in the log.
+
+        Data whose labels have nothing in common with the model's is refused.
+        """
+        labels = _distinct(examples)
+        if not labels:
+            raise UserError(f"{examples[0].source} has no known label to score against.")
+        if self.scheme and not any(map(is_tag, labels)):
+            raise UserError(
+                f"{examples[0].place()}: no label here is a span tag, as the model's are. "
+                "Check which column holds the label (data.label_column)."
+            )
+        kinds = _types(labels) if self.scheme else labels
+        if kinds and not any(self._kind(kind) in self._kinds for kind in kinds):
+            known = ", ".join(list(dict.fromkeys(self.names))[:8])
+            raise UserError(
+                f"{_first(examples, {x for x in labels if not is_outside(x)} or labels)} is not "
+                f"one of the model's labels ({known}, ...), and the {name} data shares no "
+                f"{'type of span' if self.scheme else 'label'} with the training data. Rename its "
+                "labels, or check which column holds them (data.label_column)."
+            )
         if self.scheme is None:
             return None
         sentences = _complete(examples)
-        if not any(x == OUTSIDE or schemes.split_tag(x) for labels in sentences for x in labels):
-            raise UserError(
-                f"{examples[0].place()}: no label here is a span tag, as the model's are. "
-                "Check which column holds the label."
-            )
         scheme = schemes.recognise(sentences, prefer=self.scheme)
         if broken := schemes.count_violations(sentences, scheme):
             message = "%s: %d gold tags break %s; they are read as conlleval reads them."
@@ -137,13 +264,15 @@ class Labels:
 
     def allowed(self, example: Example) -> NDArray[np.bool_]:
         """[items, labels]: what the example's known labels leave open."""
+        labels = self._read(example.labels)
         try:
-            return self.tags.compatible(example.labels, self.scheme)
+            return self.tags.compatible(labels, self.scheme)
         except KeyError as error:
-            (label,) = error.args
+            item = labels.index(error.args[0])
+            label = str(example.labels[item])
             raise UserError(
-                f"{example.place(list(example.labels).index(label))}: the model has no label "
-                f"{label!r}. {choices(label, dict.fromkeys(self.names))}"
+                f"{example.place(item)}: the model has no label {label!r}. "
+                f"{choices(label, dict.fromkeys(self.names))}"
             ) from None
 
     def allowed_table(self, examples: Sequence[Example]) -> Callable[[Any], NDArray[np.bool_]]:
@@ -160,10 +289,8 @@ class Labels:
 
     def encode(self, example: Example) -> list[int]:
         """The numbers of labels that are all known."""
-        labels: Any = example.labels
-        if self.tags.scheme and all(
-            label == OUTSIDE or schemes.split_tag(label) for label in set(labels)
-        ):
+        labels = self._read(example.labels)
+        if self.tags.scheme and all(map(is_tag, set(labels))):
             labels = schemes.convert(labels, self.tags.scheme)
         if not self.tags.index.keys() >= set(labels):
             self.allowed(example)  # raises, naming the label and its line
@@ -175,12 +302,12 @@ class Labels:
         needs_context = scheme == "iob1" or self.tags.scheme not in ("bioes", scheme)
         if self.scheme is None or (scheme == self.scheme and not needs_context):
             return [self.names[number] for number in numbers]
-        return schemes.convert([self.tags.labels[number] for number in numbers], scheme or "iob2")
+        tags = [self.tags.labels[number] for number in numbers]
+        return self._written(schemes.convert(tags, scheme or "iob2"))
 
     def by_name(self, values: Mapping[str, float], key: str, default: Any) -> NDArray[np.float32]:
         """A value for each label, from the user's values for some of the names."""
-        for name in values:
-            self._check(name, key)
+        values = {self._name(name, key): value for name, value in values.items()}
         defaults = np.broadcast_to(default, len(self.names))
         return np.array(
             [values.get(*pair) for pair in zip(self.names, defaults, strict=True)], np.float32
@@ -188,15 +315,17 @@ class Labels:
 
     def cost_matrix(self, costs: Costs, key: str) -> NDArray[np.float32]:
         """[predicted, true]: 0 for the right name and 1 for a wrong one, except as `costs` says."""
-        for name in costs:
-            self._check(name, key)
+        costs = {self._name(name, key): row for name, row in costs.items()}
         rows = zip(self.names, 1 - self.same_name, strict=True)
         return np.stack(
             [self.by_name(costs.get(name, {}), f"{key}.{name}", row) for name, row in rows]
         )
 
-    def _check(self, name: str, key: str) -> None:
-        if name not in self.names:
+    def _name(self, name: str, key: str) -> str:
+        """The one of `names` that a config means, whichever way it spells that."""
+        (found,) = self._written(self._read([name]))
+        if found not in self.names:
             raise UserError(
                 f"{key}: unknown label {name!r}. {choices(name, dict.fromkeys(self.names))}"
             )
+        return found
