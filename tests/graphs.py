@@ -5,13 +5,6 @@ import numpy as np
 from tests.enumeration import graph_case, normal
 
 
-def grid(rows, columns):
-    """The scopes of a grid's edges."""
-    i = np.arange(rows * columns).reshape(rows, columns)
-    pairs = (i[:-1], i[1:]), (i[:, :-1], i[:, 1:])
-    return np.concatenate([np.stack(pair, -1).reshape(-1, 2) for pair in pairs])
-
-
 def random_graph(seed, variables=7):
     """Groups of one factor each, of arity 1 to 3, with a tenth of the entries forbidden."""
     rng = np.random.default_rng(seed)

@@ -72,6 +72,17 @@ class WeightFit(NamedTuple):
     log_likelihoods: NDArray[np.float64]
 
 
+def _examples(model: LogLinear, labels: Any) -> NDArray[np.int32]:
+    """The labels, checked. Broadcast against a CRF's features, they would pair up wrongly."""
+    labels = checked_labels(model.num_states, labels)
+    batch = jax.eval_shape(model.graph, model.zeros()).shape[:-2]
+    if batch not in ((), (1,), (len(labels),)):
+        raise ValueError(
+            f"features has the batch shape {batch}, but labels has {len(labels)} rows."
+        )
+    return labels
+
+
 @jax.jit
 def _counts(model: LogLinear, weights: Array, labels: Array) -> tuple[Array, Array, Array]:
     """The mean log-likelihood, and the features' mean in the data and under the model."""
@@ -93,7 +104,7 @@ def gis(
     Each step adds log(observed / expected) / C to a feature's weight, where C is the largest sum
     of all features in any assignment. It stops once the two are within `tolerance`.
     """
-    labels, weights = checked_labels(model.num_states, labels), model.zeros()
+    labels, weights = _examples(model, labels), model.zeros()
     if not all(((x >= 0) & (x < np.inf)).all() for x in map(np.asarray, jax.tree.leaves(model))):
         raise ValueError("gis needs finite features of 0 or more. fit_loglinear takes any sign.")
     everything = model.graph(weights + 1)
@@ -129,7 +140,9 @@ def fit_loglinear(
     >>> round(float(jnp.exp(fit_loglinear(coin, [[0], [1], [1], [1]]).weights[0])), 2)
     3.0
     """
-    labels = checked_labels(model.num_states, labels)
+    labels = _examples(model, labels)
+    if not 0 <= l2 < np.inf:
+        raise ValueError(f"l2 must be finite and at least 0, not {l2}.")
 
     def loss(weights: Array, model: LogLinear, labels: Array) -> Array:
         penalty = l2 * (weights**2).sum() / len(labels)

@@ -1,6 +1,7 @@
 """Maximum likelihood for an MRF whose tables are free: its marginals must equal the data's.
 
-`scopes` holds an int [F, arity] for each group of factors, and `labels` is int [examples, V].
+`scopes` is a plain list of each factor's variables, or holds such a list for each group of factors.
+`labels` is int [examples, V].
 """
 
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ class GraphFit(NamedTuple):
 
 def uniform(num_states: Sequence[int], scopes: Sequence[Any]) -> FactorGraph:
     """The graph with a table of zeros for each factor."""
+    if len(scopes) and len(scopes[0]) and np.ndim(scopes[0][0]) == 0:  # a plain list
+        scopes = [scopes]
     blank = FactorGraph(num_states, [Factors(group, 0.0) for group in scopes])
     return blank.add_factors([jnp.zeros(shape) for shape in blank.factor_shapes()])
 
@@ -49,8 +52,8 @@ def checked_labels(num_states: Sequence[int], labels: Any) -> NDArray[np.int32]:
 def _frequencies(graph: FactorGraph, labels: Any, pseudocount: float) -> list[NDArray[np.float64]]:
     """The data's marginals, with `pseudocount` more examples spread evenly over all assignments."""
     labels, result = checked_labels(graph.num_states, labels), []
-    if pseudocount < 0:
-        raise ValueError(f"pseudocount must be at least 0, not {pseudocount}.")
+    if not 0 <= pseudocount < np.inf:
+        raise ValueError(f"pseudocount must be finite and at least 0, not {pseudocount}.")
     for scopes, shape in zip(graph.topology.scopes, graph.factor_shapes(), strict=True):
         counts = np.full(shape, pseudocount / np.prod(shape[1:]))
         np.add.at(counts, (np.arange(len(scopes)), *(labels[:, x] for x in scopes.T)), 1)

@@ -67,3 +67,21 @@ def test_a_neural_crf_learns_what_only_a_factor_can_see():
 
     losses = estimators.minimize(loss, first, optax.adam(0.05), iterations=150).values
     assert losses[0] > 1.9 and losses[-1] < np.log(2) + 0.02
+
+
+def test_a_plain_list_of_mixed_scopes_is_fitted():
+    labels = np.random.default_rng(0).integers([2, 3, 2], size=(50, 3))
+    graph = estimators.fit_decomposable([2, 3, 2], [[0, 1], [2]], labels)
+    close(np.exp(graph.tables[0][0]), np.histogram2d(*labels[:, :2].T, (2, 3))[0] / 50)
+    close(np.exp(graph.tables[1][0]), np.bincount(labels[:, 2]) / 50)
+
+
+def test_a_boolean_feature_counts_one_and_constrains_nothing():
+    model = estimators.LogLinear([2] * 3, [(RING, np.eye(2, dtype=bool)[..., None])])
+    close(model.graph(np.array([0.5])).tables[0][0], 0.5 * np.eye(2))
+
+
+@pytest.mark.parametrize("fit", [estimators.gis, estimators.fit_loglinear])
+def test_a_crfs_examples_must_match_the_labels(fit):
+    with pytest.raises(ValueError, match=r"batch shape \(4,\), but labels has 1 rows"):
+        fit(estimators.LogLinear([2], [([[0]], np.ones((4, 1, 2, 3)))]), [[0]])

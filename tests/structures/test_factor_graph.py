@@ -49,8 +49,8 @@ def test_plans_stay_short_and_narrow():
     rng = np.random.default_rng(0)
     for parent in rng.integers, lambda i: 0, lambda i: i - 1, lambda i: (i - 1) // 2:
         assert len(runs(1000, [[i, parent(i)] for i in range(1, 1000)])) <= 12
-    assert len(runs(600, graphs.grid(2, 300))) <= 4
-    shuffled = rng.permutation(256)[graphs.grid(16, 16)]
+    assert len(runs(600, hj.grid(2, 300))) <= 4
+    shuffled = rng.permutation(256)[hj.grid(16, 16)]
     assert max(len(run.shape) for run in runs(256, shuffled)) <= 18
 
 
@@ -140,7 +140,7 @@ def test_loopy_is_exact_on_a_tree():
 def test_loopy_on_a_grid_converges_near_the_truth_and_says_when_it_does_not():
     unary, tables = normal(0, (2, 9, 2), (12, 2, 2))
     tables = np.stack([0.3 * tables, 8 * np.sign(tables[:, :1, :1]) * np.eye(2, dtype="f")])
-    graph = hj.FactorGraph([2] * 9, hj.Factors(graphs.grid(3, 3), tables), unary=unary)
+    graph = hj.FactorGraph([2] * 9, hj.Factors(hj.grid(3, 3), tables), unary=unary)
     loopy = hj.Loopy(graph, 40, 0.3)
     report, beliefs = hj.convergence(loopy), hj.marginals(loopy)
     assert report.converged.tolist() == [True, False] and report.history.shape == (2, 40)
@@ -152,7 +152,7 @@ def test_loopy_on_a_grid_converges_near_the_truth_and_says_when_it_does_not():
 def test_loopy_breaks_ties_one_way_and_finds_dead_and_invalid_examples():
     unary = np.zeros((3, 6, 2), np.float32)
     unary[1, :2, 0], unary[2, 5, 1] = -np.inf, np.nan
-    differ = hj.Factors(graphs.grid(2, 3), np.where(np.eye(2), -np.inf, 0))
+    differ = hj.Factors(hj.grid(2, 3), np.where(np.eye(2), -np.inf, 0))
     total, marginals, labels = exact(hj.Loopy(hj.FactorGraph([2] * 6, differ, unary=unary)))
     assert labels.tolist() == [[0, 1, 0, 1, 0, 1], [-1] * 6, [-1] * 6]
     assert total[1] == -np.inf and not marginals[1].any()
@@ -187,7 +187,7 @@ def test_loopy_says_what_it_cannot_do():
 
 
 def test_a_wide_graph_is_refused_unless_the_limit_is_raised():
-    edges = hj.Factors(graphs.grid(40, 40), 0.0)
+    edges = hj.Factors(hj.grid(40, 40), 0.0)
     with pytest.raises(ValueError, match=r"at least [\d,]+ entries.*16,777,216.*Loopy"):
         hj.marginals(hj.FactorGraph([2] * 1600, edges))
     with pytest.raises(ValueError, match="at least 9 entries"):
@@ -199,7 +199,8 @@ def test_a_wide_graph_is_refused_unless_the_limit_is_raised():
     [
         ([[0, 1], [1, 3]], (), r"Factor 1 of group 1 has the scope \[1, 3\].*outside 0\.\.2"),
         ([[0, 1], [1, 1]], (), "Factor 1 of group 1.*twice"),
-        ([[0, 1], [1, 2]], (), r"Factor 1 of group 1.*\(2, 2\)"),
+        ([[0, 1], [1, 2]], (2, 2), r"Factor 1 of group 1.*\(2, 2\).*as a list"),
+        ([[0, 1], [2]], (2, 2), "group 1 differ in size.*one table for each of the 2"),
         ([[0, 2]], (3, 2), r"group 1 .*factor 0.*\(3, 2\).*\(1, 2, 3\)"),
         ([0, 2], (), r"scopes has shape \(2,\)"),
     ],
@@ -225,5 +226,57 @@ def test_graphs_are_made_under_vmap_and_compile_once():
 
 def test_graphs_with_other_scopes_have_no_divergence():
     p, q = (hj.FactorGraph([2] * 3, hj.Factors([x], np.eye(2))) for x in ([0, 1], [1, 2]))
-    with pytest.raises(ValueError, match="differ in their state counts or scopes"):
+    with pytest.raises(ValueError, match="differ in their"):
         hj.kl_divergence(p, q)
+
+
+@pytest.mark.parametrize("wrap", [hj.Loopy, lambda graph: graph], ids=["loopy", "exact"])
+def test_a_star_of_many_leaves_is_right_to_rounding(wrap):
+    leaves, table = 5000, np.array([[0.3, -1.1], [-1.1, 0.3]])
+    unary = np.concatenate([[[0.0, 0.5]], np.tile([[0.0, 1.7], [1.7, 0.0]], (leaves // 2, 1))])
+    edges = hj.Factors(np.stack([np.zeros(leaves, int), np.arange(1, leaves + 1)], 1), table)
+    star = wrap(hj.FactorGraph([2] * (leaves + 1), edges, unary=unary))
+    hub = unary[0] + logsumexp(table + unary[1:, None], 2).sum(0)
+    np.testing.assert_allclose(hj.log_partition(star), logsumexp(hub), rtol=1e-6)
+    close(hj.marginals(star)[0], np.exp(hub - logsumexp(hub)), 1e-3)
+
+
+def test_a_plain_list_of_mixed_factors_is_grouped_by_shape():
+    states, scopes = [2, 3, 2], [[0, 1], [2], [2, 1], [0, 2], [0, 1, 2]]
+    tables = normal(0, (4, 2, 3), (2,), (2, 3), (2, 2), (2, 3, 2))
+    graph = jax.jit(lambda factors: hj.FactorGraph(states, factors))(hj.Factors(scopes, tables))
+    assert [x.scopes.tolist() for x in graph.factors] == [
+        [[0, 1], [2, 1]],
+        [[2]],
+        [[0, 2]],
+        [[0, 1, 2]],
+    ]
+    joint = np.einsum("nab,c,cb,ac,abc->n", *map(np.exp, tables))
+    close(hj.log_partition(graph), np.log(joint))
+    assert hj.FactorGraph(states, hj.Factors(scopes, 0.0)).topology == graph.topology
+    with pytest.raises(ValueError, match=r"Factor 1 of group 0.*shape \(3, 2\), not \(2, 3\)"):
+        hj.FactorGraph(states, hj.Factors([[0, 1], [1, 2]], [tables[2], tables[2]]))
+
+
+def test_nested_lists_are_still_one_shared_table():
+    graph = hj.FactorGraph([2] * 3, hj.Factors([[0, 1], [1, 2]], [[1.0, 2.0], [3.0, 4.0]]))
+    assert graph.tables[0].tolist() == [[[1, 2], [3, 4]]]
+
+
+@pytest.mark.parametrize("shape", [(1,), (4,), (3, 4), (1, 3), (2, 3, 2)])
+@pytest.mark.parametrize("diagonals", [False, True])
+def test_a_grid_joins_each_pair_of_neighbours_once(shape, diagonals):
+    cells = np.array(list(np.ndindex(shape)))
+    gaps = abs(cells[:, None] - cells[None])
+    near = (gaps.max(2) if diagonals else gaps.sum(2)) == 1
+    edges = hj.grid(*shape, diagonals=diagonals)
+    assert sorted(edges.tolist()) == np.argwhere(np.triu(near)).tolist()
+
+
+def test_boolean_tables_are_constraints_also_in_a_list_beside_scores():
+    differ, scores = ~np.eye(2, dtype=bool), np.log([[1.0, 2.0], [3.0, 4.0]])
+    edges = [[0, 1], [1, 2]]
+    apart = [hj.Factors(edges[:1], differ), hj.Factors(edges[1:], scores)]
+    for factors in apart, hj.Factors(edges, [differ, scores]):
+        graph = hj.FactorGraph([2] * 3, factors, unary=np.array([[False, True], *[[True] * 2] * 2]))
+        close(hj.log_partition(graph), np.log(3))

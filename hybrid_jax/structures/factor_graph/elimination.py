@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from hybrid_jax.structures.factor_graph.plan import Axes, Feed, Run
+from hybrid_jax.structures.factor_graph.sums import add_rows
 from hybrid_jax.structures.factor_graph.tables import Tables
 from hybrid_jax.structures.logspace import freeze_forbidden, logsumexp, spoil, zero_forbidden
 from hybrid_jax.structures.products import log_product
@@ -70,8 +71,8 @@ def _gather(run: Run, sources: list[Array]) -> dict[Axes, Array]:
             continue
         shape = np.broadcast_shapes(*(table.shape[1:] for table, _ in feeds))
         tables = [jnp.broadcast_to(table, (len(steps), *shape)) for table, steps in feeds]
-        steps = np.concatenate([steps for _, steps in feeds])
-        inputs[axes] = jax.ops.segment_sum(jnp.concatenate(tables), steps, count)
+        steps, terms = np.concatenate([steps for _, steps in feeds]), jnp.concatenate(tables)
+        inputs[axes] = add_rows(jnp.zeros((count, *shape), terms.dtype), steps, terms)
     return inputs
 
 

@@ -4,7 +4,7 @@ Arrays here are [factors or variables, batch, *states], and messages are logs th
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,9 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
+from hybrid_jax.structures.factor_graph.sums import add_rows
 from hybrid_jax.structures.factor_graph.tables import Tables
-from hybrid_jax.structures.logspace import everywhere, logsumexp, softmax, zero_forbidden
+from hybrid_jax.structures.logspace import everywhere, logsumexp, peak, softmax, zero_forbidden
 from hybrid_jax.structures.products import Scaled, log_product, mild_log_product
 
 Messages = list[list[Array]]  # for each group, one array for each place in its scopes
@@ -53,7 +54,9 @@ class Propagation:
         ):
             table = table.swapaxes(0, 1)
             if scopes.size and scopes.shape[1] == 1:
-                self.unary = self.unary.at[scopes[:, 0]].add(_widened(table, self.unary.shape[2]))
+                terms = jnp.broadcast_to(table, (len(scopes), *table.shape[1:]))
+                terms = _widened(terms, self.unary.shape[2])
+                self.unary = add_rows(self.unary, scopes[:, 0], terms)
             elif scopes.size:
                 self.groups[number] = Group(scopes, table)
         # For each place, the table as a matrix from all the other places' states to its own.
@@ -78,9 +81,7 @@ class Propagation:
     def _received(self, messages: Messages, start: Array) -> Array:
         for (scopes, _), group in zip(self.groups.values(), messages, strict=True):
             for variables, message in zip(scopes.T, group, strict=True):
-                start = start.at[variables].add(
-                    _widened(message, start.shape[2]), mode="promise_in_bounds"
-                )
+                start = add_rows(start, variables, _widened(message, start.shape[2]))
         return start
 
     def beliefs(self, messages: Messages) -> Float[Array, "variables batch labels"]:
@@ -148,16 +149,16 @@ class Propagation:
 
     def bethe(self, messages: Messages) -> Float[Array, " batch"]:
         """The Bethe log-partition in its dual form, which is stationary in the messages."""
-        incoming = self.to_factors(messages)
+        # A constant in a message to a factor cancels. At a hub it is huge, so it is taken out, and
+        # each factor's terms are cancelled against each other before they join the total.
+        incoming = jax.tree.map(lambda x: x - peak(x, 2), self.to_factors(messages))
         parts = [logsumexp(self.beliefs(messages), 2)]
-        overlap: Any = 0
         for sent, received, matrices in zip(messages, incoming, self._matrices, strict=True):
             others = _joint(received, 0)
             rest = log_product(jax.lax.collapse(others, 2)[..., None], matrices[0], 2)
-            parts.append(logsumexp(rest + received[0], 2))
-            for pair in zip(sent, received, strict=True):
-                overlap += zero_forbidden(logsumexp(pair[0] + pair[1], 2)).sum(0)
-        return jnp.concatenate(parts).sum(0) - overlap
+            overlaps = (logsumexp(x + y, 2) for x, y in zip(sent, received, strict=True))
+            parts.append(logsumexp(rest + received[0], 2) - sum(map(zero_forbidden, overlaps)))
+        return jnp.concatenate(parts).sum(0)
 
     def factor_beliefs(self, messages: Messages) -> dict[int, Array]:
         """The normalised beliefs of each group's factors."""

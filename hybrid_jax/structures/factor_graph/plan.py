@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hybrid_jax.structures.factor_graph.factors import Topology
-from hybrid_jax.structures.factor_graph.ordering import Cliques, orders
+from hybrid_jax.structures.factor_graph.ordering import Cliques, TooWide, orders
 
 Axes = tuple[int, ...]  # those of a clique over which some table varies
 
@@ -132,7 +132,15 @@ def _cost(runs: list[Run]) -> int:
 def plan(topology: Topology, limit: int) -> list[Run]:
     """The cheapest plan found. Where state counts differ, padding them may save many runs."""
     states, plans = topology.num_states.tolist(), []
-    for order in orders(topology, limit):
+    scopes = [scope for group in topology.scopes for scope in group.tolist()]
+    try:
+        found = list(orders(states, scopes, limit))
+    except TooWide as error:
+        raise ValueError(
+            f"Exact inference on this graph {error}, and max_table is {limit:,}. Raise that with "
+            "graph.replace(max_table=...), or approximate with hj.Loopy(graph)."
+        ) from None
+    for order in found:
         tree = _Tree(topology, order)
         plans.append(_schedule(tree, states, len(topology.scopes)))
         most = max(states)

@@ -1,7 +1,7 @@
 """`FactorGraph`: validation, scoring, and the bridge to elimination."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from hybrid_jax.structures import checks, traceback
 from hybrid_jax.structures.arrays import flatten, label_rows, pick, unflatten, with_rank
 from hybrid_jax.structures.factor_graph import elimination
-from hybrid_jax.structures.factor_graph.factors import Factors, Topology
+from hybrid_jax.structures.factor_graph.factors import Factors, Topology, grouped
+from hybrid_jax.structures.factor_graph.ordering import MAX_TABLE
 from hybrid_jax.structures.factor_graph.plan import plan
 from hybrid_jax.structures.factor_graph.tables import Tables, prepare
 from hybrid_jax.structures.logspace import freeze_forbidden, spoil
@@ -97,7 +98,7 @@ class FactorGraph(Factored):
 
     Args:
         num_states: one number for each variable.
-        factors: groups of factors.
+        factors: one `Factors`, or a list of them. A table of booleans allows what is True.
         unary: further scores, which broadcast to [..., V, max K].
         evidence: int [..., V]; each observed variable's state, and -1 for the others.
         max_table: a query that needs a table with more entries is refused.
@@ -111,14 +112,14 @@ class FactorGraph(Factored):
 
     def __init__(
         self,
-        num_states: Any,
-        factors: Sequence[Factors],
+        num_states: ArrayLike | Sequence[int],
+        factors: Factors | Sequence[Factors],
         *,
         unary: ArrayLike | None = None,
-        evidence: Any = None,
-        max_table: int = 2**24,
+        evidence: ArrayLike | Sequence[int] | None = None,
+        max_table: int = MAX_TABLE,
     ) -> None:
-        factors = [factors] if isinstance(factors, Factors) else list(factors)
+        factors = grouped(num_states, [factors] if isinstance(factors, Factors) else factors)
         self.topology, self.max_table = Topology(num_states, factors), int(max_table)
         checks.at_least_one("max_table", max_table)
         unary, *tables = checks.as_floats(
@@ -132,7 +133,7 @@ class FactorGraph(Factored):
             name = f"log_potentials of group {number}{first}"
             batch = checks.batch_shape(name, table.shape, batch, events[number])
         if evidence is not None:
-            evidence = checks.as_integers("evidence", evidence)
+            evidence = checks.as_integers("evidence", cast(ArrayLike, evidence))
             batch = checks.batch_shape("evidence", evidence.shape, batch, event[:1], exact=True)
             unary = _observed(with_rank(unary, len(batch) + 2), evidence, self.topology)
         # Every array has all the batch axes, so that `vmap(FactorGraph)` stacks them in step.
