@@ -44,7 +44,8 @@ _MODULES = {name: name for name in ("estimators", "losses", "mbr", "nn", "plots"
 _NAMES = {
     "runs.load": "load",
     "structures.chain": "Chain filtered forward_backward",
-    "structures.factor_graph": "FactorGraph Factors Loopy Network convergence grid",
+    "structures.factor_graph": "FactorGraph Factors Loopy convergence grid",
+    "structures.networks": "Network",
     "data.uai": "read_uai write_uai",
     "data.networks": "read_network",
     "structures.hmm": "HMM",

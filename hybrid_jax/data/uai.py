@@ -1,31 +1,39 @@
 """Factor graphs in the text format of the UAI inference competitions."""
 
+import itertools
 import math
 import os
-from collections import defaultdict
+import re
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hybrid_jax.data.files import read_text, write_atomically
+from hybrid_jax.data.source import Source
 from hybrid_jax.errors import UserError
 from hybrid_jax.structures.factor_graph import FactorGraph, Factors
 from hybrid_jax.structures.factor_graph.structure import Factored
+from hybrid_jax.structures.networks import Network
+from hybrid_jax.structures.networks.model import Factor, cycle, normalised, unnormalised_row
+
+_PYAGRUM_SCOPE = re.compile(r"^\d+(?: \d+)+   # ", re.MULTILINE)
+_AS_MARKOV = "If the tables are meant as plain weights, change BAYES to MARKOV"
 
 
 class _Fields:
     """A file's fields, which are separated by any white space. # begins a comment."""
 
-    def __init__(self, path: Path) -> None:
-        lines = [line.partition("#")[0].split() for line in read_text(path).split("\n")]
-        self.path, self.fields, self.place = path, [x for line in lines for x in line], 0
-        self._ends = np.cumsum([len(line) for line in lines])
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._text = re.sub("#.*", lambda comment: " " * len(comment[0]), source.text)
+        self.fields, self.place = self._text.split(), 0
 
-    def error(self, problem: str) -> UserError:
-        """A message about the last field that was taken."""
-        line = np.searchsorted(self._ends, self.place) + 1
-        return UserError(f"{self.path}, line {line}: {problem}.")
+    def error(self, problem: str, field: int | None = None) -> UserError:
+        """A message about a field; by default the last that was taken."""
+        before = max(self.place - 1, 0) if field is None else field
+        found = next(itertools.islice(re.finditer(r"\S+", self._text), before, None), None)
+        return self.source.error(found.start() if found else 0, problem)
 
     def take(self, what: str) -> str:
         if self.place == len(self.fields):
@@ -58,36 +66,124 @@ class _Fields:
             raise self.error(f"{self.take('')[:20]!r} follows what should be the end")
 
 
+def _source(path: str | os.PathLike[str]) -> Source:
+    return Source(Path(path), read_text(Path(path)))
+
+
+def _parse(source: Source) -> tuple[bool, list[int], list[Factor]]:
+    """Whether the network is Bayesian, each variable's number of states, and the tables of logs."""
+    file = _Fields(source)
+    if (kind := file.take("its kind")).upper() not in ("MARKOV", "BAYES"):
+        raise file.error(f"{kind[:20]!r} is neither MARKOV nor BAYES")
+    directed = kind.upper() == "BAYES"
+    variables = range(file.count("the number of variables", range(1, 2**31)))
+    states = [file.count(f"the state count of variable {v}", range(1, 2**31)) for v in variables]
+    scopes, places = [], []
+    for factor in range(file.count("the number of factors")):
+        places.append(file.place)
+        arity = file.count(f"the arity of factor {factor}", range(directed, len(states) + 1))
+        what = f"a variable of factor {factor}"
+        scopes.append(tuple(file.count(what, variables) for _ in range(arity)))
+        if len(set(scopes[-1])) < arity:
+            raise file.error(f"factor {factor} names a variable twice")
+    if directed:
+        _check_arrows(file, len(states), scopes, places)
+    _refuse_pyagrums_order(file, directed, scopes, places)
+    factors = []
+    for factor, scope in enumerate(scopes):
+        shape, what = [states[v] for v in scope], f"an entry of factor {factor}"
+        size = math.prod(shape)
+        file.count(f"the table size of factor {factor}", range(size, size + 1))
+        table = np.reshape([file.log(what) for _ in range(size)], shape)
+        if directed:
+            table = _conditional(file, factor, table)
+        if not scope:  # a constant, which any variable can carry
+            scope, table = (0,), np.full(states[0], table)
+        factors.append(Factor(scope, table))
+    file.finish()
+    return directed, states, factors
+
+
+def _check_arrows(
+    file: _Fields, variables: int, scopes: list[tuple[int, ...]], places: list[int]
+) -> None:
+    """In a Bayesian network each variable ends the scope of one factor, and no arrows loop."""
+    own: dict[int, int] = {}
+    for factor, scope in enumerate(scopes):
+        if (first := own.setdefault(scope[-1], factor)) != factor:
+            problem = f"factors {first} and {factor} are both the table of variable {scope[-1]}"
+            raise file.error(f"{problem}, which ends their scopes. {_AS_MARKOV}", places[factor])
+    for variable in range(variables):
+        if variable not in own:
+            problem = f"variable {variable} has no table: no factor's scope ends with it"
+            raise file.error(f"{problem}. {_AS_MARKOV}", 2 + variable)
+    if path := cycle({scope[-1]: scope[:-1] for scope in scopes}):
+        problem = f"the arrows form a cycle: {' -> '.join(map(str, path))}"
+        raise file.error(f"{problem}. {_AS_MARKOV}", places[own[path[0]]])
+
+
+def _refuse_pyagrums_order(
+    file: _Fields, directed: bool, scopes: list[tuple[int, ...]], places: list[int]
+) -> None:
+    """pyAgrum lets a scope's first variable, or first parent, change fastest and not slowest.
+
+    The numbers look right all the same, so only its comments give such a file away.
+    """
+    text = file.source.text
+    marked = len(_PYAGRUM_SCOPE.findall(text)) == len(scopes) if directed else "# nbr Nodes" in text
+    for scope, place in zip(scopes, places, strict=True):
+        if marked and len(scope[:-1] if directed else scope) > 1:
+            raise file.error(
+                "the file has the comments that pyAgrum writes, and pyAgrum orders this factor's "
+                "table against the standard. Save a Bayesian network from it as BIF. If the file "
+                "does follow the standard, delete its comments",
+                place,
+            )
+
+
+def _conditional(file: _Fields, factor: int, logs: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The table that was just read, whose rows must sum to 1."""
+    with np.errstate(over="ignore"):
+        rows = np.exp(logs).reshape(-1, logs.shape[-1])
+    if (row := unnormalised_row(rows)) is not None:
+        raise file.error(
+            f"a row of factor {factor} sums to {rows[row].sum():.6g}, not 1. In a BAYES file the "
+            "last variable of a scope changes fastest. pgmpy writes another order, so save the "
+            f"network from it as BIF. {_AS_MARKOV}",
+            file.place - rows.size + row[0] * rows.shape[1],
+        )
+    return normalised(logs)
+
+
+def network(source: Source, max_table: int) -> Network:
+    """The file's network, with integers for names."""
+    directed, sizes, factors = _parse(source)
+    if max(sizes) > max_table:
+        problem = f"a variable has {max(sizes):,} states, and max_table is {max_table:,}"
+        raise _Fields(source).error(problem, 2 + sizes.index(max(sizes)))
+    tables: dict[tuple[int, ...], NDArray[np.float64]] = {}
+    for scope, logs in factors:
+        tables[scope] = tables.get(scope, 0) + logs
+    states = {variable: range(size) for variable, size in enumerate(sizes)}
+    return Network(states, tables, directed=directed, logs=True, max_table=max_table)
+
+
 def read_uai(
     path: str | os.PathLike[str], evidence: str | os.PathLike[str] | None = None
 ) -> FactorGraph:
-    """A MARKOV or BAYES network, perhaps given an evidence file. Each shape of table is a group."""
-    file = _Fields(Path(path))
-    if (kind := file.take("its kind")).upper() not in ("MARKOV", "BAYES"):
-        raise file.error(f"{kind[:20]!r} is neither MARKOV nor BAYES")
-    variables = range(file.count("the number of variables", range(1, 2**31)))
-    states = [file.count(f"the state count of variable {v}", range(1, 2**31)) for v in variables]
-    scopes = []
-    for factor in range(file.count("the number of factors")):
-        arity = file.count(f"the arity of factor {factor}", range(len(states) + 1))
-        scopes.append(
-            [file.count(f"a variable of factor {factor}", variables) for _ in range(arity)]
-        )
-        if len(set(scopes[-1])) < arity:
-            raise file.error(f"factor {factor} names a variable twice")
-    groups = defaultdict(list)
-    for factor, scope in enumerate(scopes):
-        size, what = math.prod(states[v] for v in scope), f"an entry of factor {factor}"
-        file.count(f"the table size of factor {factor}", range(size, size + 1))
-        table = [file.log(what) for _ in range(size)]
-        if not scope:  # a constant, which any variable can carry
-            scope, table = [0], table * states[0]
-        shape = tuple(states[v] for v in scope)
-        groups[shape].append((scope, np.reshape(table, shape)))
-    file.finish()
-    factors = [Factors(*map(np.array, zip(*group, strict=True))) for group in groups.values()]
-    observed = None if evidence is None else _evidence(_Fields(Path(evidence)), states)
-    return FactorGraph(states, factors, evidence=observed)
+    """A MARKOV or BAYES network as a JAX structure.
+
+    Args:
+        path: the file, which may be gzipped. In a BAYES file every row must sum to 1.
+        evidence: a file of observed states, in the same format's evidence form.
+
+    Returns:
+        The graph, with a group of factors for each shape of table.
+    """
+    _, states, factors = _parse(_source(path))
+    groups = [Factors(*map(list, zip(*factors, strict=True)))] if factors else []
+    observed = None if evidence is None else _evidence(_Fields(_source(evidence)), states)
+    return FactorGraph(states, groups, evidence=observed)
 
 
 def _evidence(file: _Fields, states: list[int]) -> NDArray[np.int32]:
@@ -96,9 +192,10 @@ def _evidence(file: _Fields, states: list[int]) -> NDArray[np.int32]:
         file.count("the number of samples", range(1, 2))
     for _ in range(file.count("the number of observed variables")):
         variable = file.count("an observed variable", range(len(states)))
-        observed[variable] = file.count(
-            f"the state of variable {variable}", range(states[variable])
-        )
+        state = file.count(f"the state of variable {variable}", range(states[variable]))
+        if observed[variable] not in (-1, state):
+            raise file.error(f"variable {variable} is observed in two different states")
+        observed[variable] = state
     file.finish()
     return observed
 
