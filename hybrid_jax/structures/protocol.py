@@ -127,9 +127,18 @@ class Structure(abc.ABC):
     def add_unary(self, term: Float[Array, "*#batch #variables labels"]) -> Self:
         """A copy in which giving variable v the label k scores `term[..., v, k]` more."""
 
+    def zeros(self, shape: tuple[int, ...]) -> Array:
+        """A term to differentiate by.
+
+        Inside `shard_map` each device has its own, or the devices' gradients would be added up.
+        """
+        axes = {a for x in jax.tree.leaves(self) for a in jax.typeof(x).manual_axis_type.varying}
+        zeros = jnp.zeros(shape, self.dtype)
+        return jax.lax.pcast(zeros, tuple(sorted(axes)), to="varying") if axes else zeros
+
     def marginals(self) -> Float[Array, "*batch variables labels"]:
         """The gradient of log Z with respect to an added unary term."""
-        zero = jnp.zeros(self.shape, self.dtype)
+        zero = self.zeros(self.shape)
         total, pull_back = jax.vjp(lambda term: self.add_unary(term).log_partition(), zero)
         (marginals,) = pull_back(jnp.ones_like(total))
         return spoil(marginals, (jnp.isnan(total)[..., None] & self.kept())[..., None])
@@ -168,7 +177,7 @@ class Structure(abc.ABC):
 
     def factor_marginals(self) -> list[Array]:
         """The gradient of log Z with respect to a term added to each group."""
-        zeros = [jnp.zeros(shape, self.dtype) for shape in self.factor_shapes()]
+        zeros = [self.zeros(shape) for shape in self.factor_shapes()]
         total, pull_back = jax.vjp(lambda terms: self.add_factors(terms).log_partition(), zeros)
         return pull_back(jnp.ones_like(total))[0]
 

@@ -119,7 +119,7 @@ class SemiMarkov(Structure):
         def total(term: Array) -> Array:
             return self.replace(segments=self.segments + term).log_partition().sum()
 
-        zero = jnp.zeros((*self.shape[:-2], *self.segments.shape[-3:]), self.dtype)
+        zero = self.zeros((*self.shape[:-2], *self.segments.shape[-3:]))
         spans = jax.grad(total)(zero)[..., :max_length, 1:]
         spans = spoil(
             spans, (jnp.isnan(self.log_partition())[..., None] & self.kept())[..., None, None]

@@ -113,3 +113,12 @@ def test_structures_that_differ_do_not_combine():
     for weights in [1], [1, -1], [0, 0], [1, np.nan]:
         with pytest.raises(ValueError, match="weights"):
             hj.combine([p, p], weights)
+
+
+def test_marginals_inside_shard_map_are_each_devices_own():
+    def marginals(unary):
+        return hj.marginals(hj.Chain(unary, jnp.eye(3)))
+
+    (unary,), mesh = normal(0, (2, 4, 3)), jax.sharding.Mesh(jax.devices(), "batch")
+    split = jax.shard_map(marginals, mesh=mesh, in_specs=jax.P("batch"), out_specs=jax.P("batch"))
+    close(jax.jit(split)(unary), marginals(unary))
