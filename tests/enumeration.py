@@ -229,6 +229,74 @@ def _loopy_tree():
     return graph_case([3, 3, 2, 3, 2], scopes, potentials, lambda graph: hj.Loopy(graph, 5, 0))
 
 
+def is_tree(heads, projective, single_root):
+    """By the definitions: every word descends from the root, and from any head that spans it."""
+
+    def ancestors(word):
+        for _ in heads:
+            word = heads[word - 1] if word else 0
+            yield word
+
+    words = range(1, len(heads) + 1)
+    if not all(0 in ancestors(word) for word in words) or (single_root and heads.count(0) > 1):
+        return False
+    arcs = zip(words, heads, strict=True)
+    between = [
+        (head, x) for word, head in arcs for x in range(min(word, head) + 1, max(word, head))
+    ]
+    return not projective or all(head in ancestors(word) for head, word in between)
+
+
+def dependency_case(arcs, lengths, projective, single_root):
+    (places,), words, references = _places([arcs]), arcs.shape[1], []
+    for b, length in enumerate(lengths):
+        paths = [
+            ([*heads, *[-1] * (words - length)], [places[b, m, h] for m, h in enumerate(heads)])
+            for heads in itertools.product(range(length + 1), repeat=length)
+            if is_tree(heads, projective, single_root)
+        ]
+        references.append(_reference(paths, [arcs], words + 1))
+    options = np.array(lengths), projective, single_root
+    return Case(lambda arcs: hj.DependencyTree(arcs, *options), (arcs,), references)
+
+
+def _dependencies(*, projective, single_root):
+    (arcs,) = normal(5, (4, 5, 6))
+    arcs[0, 0, 2:4] = arcs[0, 2, 0] = arcs[0, 4, :2] = arcs[0, 3, 2] = arcs[1, 2, 1] = -np.inf
+    arcs[1, 3:] = arcs[1, :, 4:] = arcs[0, 1, 2] = np.nan
+    return dependency_case(arcs, [5, 3, 1, 0], projective, single_root)
+
+
+def span_tree_case(spans, lengths):
+    (places,), (_, words, _, absent), references = _places([spans]), spans.shape, []
+
+    def trees(first, last):
+        for label in range(absent):
+            if first == last:
+                yield [(first, last, label)]
+            for cut in range(first, last):
+                for left, right in itertools.product(trees(first, cut), trees(cut + 1, last)):
+                    yield [(first, last, label), *left, *right]
+
+    for b, length in enumerate(lengths):
+        paths = []
+        for brackets in trees(0, length - 1) if length else [[]]:
+            labels = np.full((words, words), -1)
+            labels[np.triu_indices(length)] = absent
+            for first, last, label in brackets:
+                labels[first, last] = label
+            paths.append((labels.ravel(), [places[b, *bracket] for bracket in brackets]))
+        references.append(_reference(paths, [spans], absent + 1))
+    return Case(lambda spans: hj.SpanTree(spans, np.array(lengths)), (spans,), references)
+
+
+def _span_tree():
+    (spans,) = normal(6, (4, 4, 4, 2))
+    spans[0, 1, 2, 0] = spans[0, 0, 0, 1] = spans[0, 1, 3] = spans[1, 1, 1, 1] = -np.inf
+    spans[1, :, 3] = spans[0, 2, 1] = np.nan
+    return span_tree_case(spans, [4, 3, 1, 0])
+
+
 _CASES = {
     "chain": lambda: _chain((3, 3), MASK, 5),
     "chain-fallback": lambda: _chain((3, 3), MASK, 5, comeback=True),
@@ -246,13 +314,18 @@ _FURTHER = {
     "parallel": lambda: _chain((3, 3), MASK, 5, comeback=True, algorithm="parallel"),
     "parallel-per-edge": lambda: _chain((5, 4, 3, 3), MASK, 5, algorithm="parallel"),
 }
-ALL_CASES = list(_CASES)
+_TREES = {
+    "non-projective": lambda: _dependencies(projective=False, single_root=True),
+    "projective": lambda: _dependencies(projective=True, single_root=True),
+    "span-tree": _span_tree,
+}
+ALL_CASES, TREE_CASES = list(_CASES), list(_TREES)
 MAIN_CASES = ALL_CASES[:5]
 
 
 @functools.cache
 def get_case(name):
-    return (_CASES | _FURTHER)[name]()
+    return (_CASES | _TREES | _FURTHER)[name]()
 
 
 def close(actual, expected, tolerance=5e-5):

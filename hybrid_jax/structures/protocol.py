@@ -143,13 +143,18 @@ class Structure(abc.ABC):
         (marginals,) = pull_back(jnp.ones_like(total))
         return spoil(marginals, (jnp.isnan(total)[..., None] & self.kept())[..., None])
 
+    @property
+    def least_precise_marginal(self) -> float:
+        """Below this, a marginal has too few right digits to take its log."""
+        return 1e-15
+
     def log_marginals(
         self, labels: Int[Array, "*batch variables"]
     ) -> Float[Array, "*batch variables"]:
         """log p(variable = its label) for labels in range, also where the marginal underflows."""
         chosen = jax.nn.one_hot(labels, self.shape[-1], dtype=bool)
         marginals = jnp.where(chosen, self.marginals(), 0).sum(-1)
-        safe = marginals > 1e-15
+        safe = marginals > self.least_precise_marginal
 
         @jax.checkpoint
         def clamped(variable: Array) -> Array:

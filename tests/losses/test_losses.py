@@ -8,6 +8,7 @@ from scipy.special import logsumexp, softmax
 import hybrid_jax as hj
 from tests.enumeration import (
     MAIN_CASES,
+    TREE_CASES,
     chain_case,
     close,
     flat,
@@ -93,7 +94,7 @@ def check(case, objective, labels):
 
 
 @pytest.mark.parametrize("objective", OURS, ids=lambda f: f.__name__)
-@pytest.mark.parametrize("name", MAIN_CASES)
+@pytest.mark.parametrize("name", MAIN_CASES + TREE_CASES)
 def test_value_and_gradient(name, objective):
     check(get_case(name), objective, get_case(name).some_labels())
 

@@ -7,7 +7,7 @@ import pytest
 
 import hybrid_jax as hj
 from hybrid_jax.schemes import spans_of
-from tests.enumeration import MAIN_CASES, MASK, chain_case, close, get_case, normal
+from tests.enumeration import MAIN_CASES, MASK, TREE_CASES, chain_case, close, get_case, normal
 
 KEY = jax.random.key(0)
 IOB2 = hj.TagSet.for_spans(["X"], "iob2")
@@ -19,7 +19,7 @@ def attains_minimum(case, decoded, losses, constrained=True):
         close(risks[r.index(labels)], risks.min())
 
 
-@pytest.mark.parametrize("name", MAIN_CASES)
+@pytest.mark.parametrize("name", MAIN_CASES + TREE_CASES)
 def test_zero_one_hamming_and_additive(name):
     case = get_case(name)
     p, size = case.structure, case.references[0].size

@@ -8,10 +8,10 @@ import pytest
 
 import hybrid_jax as hj
 from hybrid_jax.structures.chain import sums
-from tests.enumeration import ALL_CASES, MAIN_CASES, close, flat, get_case, normal
+from tests.enumeration import ALL_CASES, MAIN_CASES, TREE_CASES, close, flat, get_case, normal
 
 
-@pytest.fixture(params=ALL_CASES)
+@pytest.fixture(params=ALL_CASES + TREE_CASES)
 def case(request):
     return get_case(request.param)
 
@@ -43,7 +43,7 @@ def test_first_and_second_derivatives(case):
 
 def test_score_of_every_labelling(case):
     count = max(len(r.labellings) for r in case.references)
-    labels = np.stack([np.resize(r.labellings, (count, 5)) for r in case.references], 1)
+    labels = np.stack([np.resize(r.labellings, (count, len(r.kept))) for r in case.references], 1)
     close(
         hj.score(case.structure, labels),
         np.stack([np.resize(r.scores, count) for r in case.references], 1),
@@ -85,7 +85,7 @@ def test_entropy_and_its_gradient(case):
     close(case.gradient(hj.entropy), sum(r.covariance(s) for r, s in pairs), 2e-4)
 
 
-@pytest.mark.parametrize("name", MAIN_CASES)
+@pytest.mark.parametrize("name", MAIN_CASES + TREE_CASES)
 def test_kl_divergence(name):
     case = get_case(name)
     other = normal(7, *(x.shape for x in case.potentials))
@@ -111,11 +111,11 @@ def test_edge_marginals(name):
         close(edges, expected)
 
 
-@pytest.mark.parametrize("name", MAIN_CASES)
+@pytest.mark.parametrize("name", MAIN_CASES + TREE_CASES)
 def test_nan_and_dead_examples_leave_the_others_alone(name):
     case = get_case(name)
     first = case.potentials[0].copy()
-    first[1].reshape(5, -1)[1, 0], first[2] = np.inf, -np.inf
+    first[1, 1], first[2] = np.inf, -np.inf
     p = case.build(first, *case.potentials[1:])
     total, marginals = np.asarray(hj.log_partition(p)), np.asarray(hj.marginals(p))
     assert np.isnan(total[1]) and total[2] == -np.inf
@@ -128,4 +128,6 @@ def test_nan_and_dead_examples_leave_the_others_alone(name):
     labels, scores = hj.top_k(p, 30)
     assert np.isnan(scores[:, 1]).all() and (scores[:, 2] == -np.inf).all()
     for decoded in hj.argmax(p), labels[0], hj.sample(jax.random.key(0), p, 5000)[0]:
-        assert (decoded[1:3] == -1).all() and (decoded[0] >= 0).all()
+        assert (decoded[1:3] == -1).all() and (decoded[0] >= 0).sum() == case.references[
+            0
+        ].kept.sum()
