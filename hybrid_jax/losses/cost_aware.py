@@ -4,6 +4,7 @@
 counts wrong labels.
 """
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
@@ -29,7 +30,7 @@ def hinge(
     """
     structure, labels = aligned(structure, labels)
     augmented = _augmented(structure, labels, cost)
-    rival = augmented.score(augmented.filled(augmented.argmax()))
+    rival = augmented.score(augmented.filled(jax.lax.stop_gradient(augmented).argmax()))
     own = augmented.score(labels)  # an approximate search may find nothing as good
     return excess(jnp.where(rival < own, own, rival), structure.score(labels), clip=cost is None)
 

@@ -57,7 +57,7 @@ def sampled_risk(
     if n < 2:
         raise ValueError(f"n must be at least 2, so that samples can be compared, not {n}.")
     structure, labels = aligned(structure, labels)
-    samples = sample(key, jax.lax.stop_gradient(structure), n)
+    samples = sample(key, structure, n)
     losses = _losses(loss, structure, samples, labels)
     advantages = (losses - losses.mean(0, keepdims=True)) * (n / (n - 1))
 

@@ -19,7 +19,7 @@ FactorLosses = Sequence[ArrayLike | None] | None
 @public()
 def zero_one(structure: Structure) -> Int[Array, "*batch variables"]:
     """The decoder for a loss of 1 on any wrong labelling: the most probable one."""
-    return structure.argmax()
+    return jax.lax.stop_gradient(structure).argmax()
 
 
 @public(static=["constrained"])
@@ -32,7 +32,8 @@ def hamming(structure: Structure, *, constrained: bool = True) -> Int[Array, "*b
     >>> zero_one(p), hamming(p)
     (Array([0, 0], dtype=int32), Array([1, 0], dtype=int32))
     """
-    marginals = jax.lax.stop_gradient(structure).marginals()
+    structure = jax.lax.stop_gradient(structure)
+    marginals = structure.marginals()
     if constrained:
         return support(structure).add_unary(marginals).argmax()
     return _independently(marginals, marginals)

@@ -74,7 +74,7 @@ class Structure(abc.ABC):
 
     @abc.abstractmethod
     def argmax(self) -> Int[Array, "*batch variables"]:
-        """One labelling of the highest score."""
+        """One labelling of the highest score. It is never differentiated."""
 
     def top_k(self, k: int) -> Int[Array, "k *batch variables"]:
         """The k labellings of the highest scores, best first; all -1 past the last."""

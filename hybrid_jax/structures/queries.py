@@ -123,7 +123,7 @@ def argmax(structure: Structure) -> Int[Array, "*batch variables"]:
     >>> argmax(hj.Chain(jnp.array([[0.0, 1.0], [2.0, 0.0]]), 5 * jnp.eye(2)))
     Array([0, 0], dtype=int32)
     """
-    return structure.argmax()
+    return jax.lax.stop_gradient(structure).argmax()
 
 
 @public(static=["k"])
@@ -136,7 +136,7 @@ def top_k(
     Array([  1.,   0., -inf], dtype=float32)
     """
     checks.at_least_one("k", k)
-    labels = structure.top_k(k)
+    labels = jax.lax.stop_gradient(structure).top_k(k)
     rank = jnp.arange(k).reshape(k, *[1] * (labels.ndim - 2))
     exists = (labels >= 0).any(-1) | ((rank == 0) & ~structure.kept().any(-1)[None])
     scores = structure.score(structure.filled(labels))
@@ -150,7 +150,7 @@ def top_k(
 def sample(key: PRNGKeyArray, structure: Structure, n: int) -> Int[Array, "n *batch variables"]:
     """n independent labellings, each drawn with its probability."""
     checks.at_least_one("n", n)
-    return structure.sample(key, n)
+    return jax.lax.stop_gradient(structure).sample(key, n)
 
 
 def expectation(structure: Structure, values: Structure) -> tuple[Array, Array]:
@@ -219,7 +219,7 @@ def _divergence(p: Structure, q: Structure) -> Float[Array, "*batch"]:
 
     # Marginals underflow, so the supports are compared by a search for a forbidden potential.
     breaches = support(p).map(lambda x, y: x + (y == -jnp.inf).astype(dtype), q)
-    escapes = breaches.score(p.filled(breaches.argmax())) > 0
+    escapes = breaches.score(p.filled(argmax(breaches))) > 0
     divergence = jnp.where(escapes, jnp.inf, jnp.where(total_p == -jnp.inf, 0, divergence))
     differ = (p.kept() != q.kept()).any(-1)
     return spoil(divergence, is_invalid(total_p) | is_invalid(total_q) | differ)
