@@ -123,15 +123,18 @@ def score(
     file: Annotated[
         Path, typer.Argument(help="Columns that end in the gold and predicted labels.")
     ],
+    gold: Annotated[
+        str | None, typer.Option(help="The gold labels' column, by name or from 0.")
+    ] = None,
+    predicted: Annotated[str | None, typer.Option(help="The predicted labels' column.")] = None,
     as_json: AsJSON = False,
 ) -> None:
     """Score predictions as conlleval does."""
-    from hybrid_jax.data import columns, metrics
-    from hybrid_jax.spellings import marks_spans
+    from hybrid_jax.data import metrics, scored
 
-    gold, predicted = columns.read_scored(file)
-    spans = marks_spans(label for labels in (*gold, *predicted) for label in labels)
-    scores = metrics.score(gold, predicted, spans=spans)
+    columns = (int(x) if x and x.removeprefix("-").isdecimal() else x for x in (gold, predicted))
+    truth, guesses, spans = scored.comparable(*scored.read_scored(file, *columns))
+    scores = metrics.score(truth, guesses, spans=spans)
     summary = scores.summary()
     flat = {name: summary.get(name, 0.0) for name in ("accuracy", "precision", "recall", "f1")}
     print(json.dumps(flat) if as_json else scores.report())

@@ -29,6 +29,9 @@ _PREFIXES: dict[Scheme, str] = {
 }
 _OPENING, _CLOSING = "BSU", "ELSU"
 _GOING_ON, _CONTINUING = "BIM", "IMEL"
+# The share of tags that may break a scheme before it is in doubt. Bare letters such as B and E are
+# common as plain labels, so they get little benefit of that doubt.
+_TOLERATED_WITH_TYPES, _TOLERATED_BARE = 0.25, 0.01
 
 
 class Span(NamedTuple):
@@ -92,6 +95,13 @@ def count_violations(sentences: Iterable[Sequence[str]], scheme: Scheme) -> int:
         for tags in sentences
         for a, b in zip(tags, convert(tags, scheme), strict=True)
     )
+
+
+def too_broken(sentences: Sequence[Sequence[str]], scheme: Scheme) -> bool:
+    """Whether so many labels break a scheme that they may only look like its tags."""
+    inside = [parts for tags in sentences for parts in map(split_tag, tags) if parts]
+    tolerated = _TOLERATED_WITH_TYPES if any(kind for _, kind in inside) else _TOLERATED_BARE
+    return count_violations(sentences, scheme) > tolerated * len(inside)
 
 
 def recognise(sentences: Sequence[Sequence[str]], prefer: Scheme | None = None) -> Scheme:

@@ -1,19 +1,33 @@
 """A sentence as it stands in a file of any format."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from hybrid_jax.data.headers import PREDICTED
 from hybrid_jax.errors import UserError, choices
 
-Format = Literal["columns", "conllu", "text", "jsonl", "brackets"]
+Format = Literal["columns", "csv", "conllu", "text", "jsonl", "brackets"]
 Column = int | str
 
 MAX_TOKENS = 20_000
 MAX_CHARACTERS = 10_000
 CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+NOT_GIVEN = "_"  # in CoNLL-U
+COMMENT = re.compile(r"# ([^\t=]+ =( |$)|new(par|doc)\b|id \S+\s+domain=)")
+DOCUMENT = "-DOCSTART-"
+
+
+def _entries(cell: str) -> dict[str, str]:
+    """The Key=Value entries of a FEATS or MISC field, each under its key."""
+    return {} if cell == NOT_GIVEN else {x.partition("=")[0]: x for x in cell.split("|")}
+
+
+def _quoted(value: str, comma: str) -> str:
+    return '"' + value.replace('"', '""') + '"' if comma in value or '"' in value else value
 
 
 @dataclass
@@ -26,7 +40,9 @@ class Block:
     lines: list[str] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list)  # the fields of each token
     offsets: list[int] = field(default_factory=list)  # where each token is in `lines`
-    keys: Sequence[str] = ()  # in JSON Lines, the names of the fields
+    keys: Sequence[str] = ()  # the names of the fields, where the format or a header gives them
+    comma: str = ""  # what separates the fields of CSV
+    header: int | None = None  # where a header is in `lines`
 
     def place(self, token: int = 0) -> str:
         """The file and line of a token, for messages."""
@@ -37,45 +53,69 @@ class Block:
         if len(self.rows) > MAX_TOKENS:
             raise UserError(
                 f"{self.place()}: a sentence of over {MAX_TOKENS:,} tokens. "
-                "Sentences are separated by blank lines."
+                "Sentences are separated by blank lines, or in a table by data.sentence_column."
             )
+
+    def entry(self, column: Column) -> tuple[str, str] | None:
+        """("misc", "NER") for the column misc.NER of CoNLL-U, and None for a whole field."""
+        name, _, key = str(column).partition(".")
+        keyed = self.format == "conllu" and key and name.lower() in ("feats", "misc")
+        return (name.lower(), key) if keyed else None
 
     def index(self, column: Column) -> int:
         """The place in a row of a column given by number (from 0, or -1 for the last) or name."""
         width = len(self.rows[0])
+        if isinstance(column, int):
+            if not -width <= column < width:
+                raise UserError(
+                    f"{self.place()}: no column {column} (from 0) in a line of {width}."
+                )
+            return column % width
         if column in self.keys:
             return self.keys.index(column)
-        if isinstance(column, str):
-            if self.format != "conllu":
-                raise UserError(
-                    f"{self.path} is not CoNLL-U, so give column {column!r} as a number."
-                )
-            if column.lower() not in CONLLU_FIELDS:
-                raise UserError(
-                    f"CoNLL-U has no field {column!r}. {choices(column, CONLLU_FIELDS)}"
-                )
-            return CONLLU_FIELDS.index(column.lower())
-        if not -width <= column < width:
-            raise UserError(f"{self.place()}: no column {column} (from 0) in a line of {width}.")
-        return column % width
+        names = [key.lower() for key in self.keys]
+        if column.lower() in names:
+            return names.index(column.lower())
+        if not names:
+            raise UserError(
+                f"{self.place()}: no header names a column {column!r}, so give it as a number."
+            )
+        raise UserError(f"{self.path} has no column {column!r}. {choices(column, self.keys)}")
+
+    def locate(self, column: Column) -> Column:
+        """A column's `index`; or its name, if it is one entry of a field."""
+        return column if self.entry(column) else self.index(column)
 
     def column(self, column: Column) -> list[str]:
-        """One field of every token."""
+        """One field of every token, or one entry of that field, with _ where a token lacks it."""
+        if entry := self.entry(column):
+            found = (_entries(cell).get(entry[1], "") for cell in self.column(entry[0]))
+            return [text.partition("=")[2] or NOT_GIVEN for text in found]
         index = self.index(column)
         values = [row[index] for row in self.rows]
         if "" in values:
             raise UserError(f"{self.place(values.index(''))}: column {index} (from 0) is empty.")
         return values
 
-    def with_columns(self, columns: Sequence[Sequence[str]]) -> list[str]:
-        """The lines, with fields appended to each token."""
+    def with_columns(
+        self, columns: Sequence[Sequence[str]], names: Sequence[str] = ()
+    ) -> list[str]:
+        """The lines, with fields appended to each token, and their `names` to any header."""
         if self.format == "text":
             return ["\t".join(row) for row in zip(self.column(0), *columns, strict=True)] + [""]
         lines = list(self.lines)
+        added: list[Any] = list(zip(self.offsets, self.rows, *columns, strict=True))
+        if self.header is not None:
+            further = (f"{PREDICTED}_{number + 1}" for number in range(1, len(columns)))
+            added.append((self.header, self.keys, *(names or [PREDICTED, *further])))
         spaced = any(" " in value for column in columns for value in set(column))
-        for offset, row, *values in zip(self.offsets, self.rows, *columns, strict=True):
+        for offset, row, *values in added:
             line = lines[offset].rstrip(" \t")
-            if "\t" in line or len(row) == 1:
+            if self.keys or self.comma:  # empty cells at the end of a table's row keep their place
+                line = _fitted(lines[offset].rstrip(" "), row, self.comma or "\t")
+            if self.comma:
+                lines[offset] = self.comma.join([line, *(_quoted(x, self.comma) for x in values)])
+            elif "\t" in line or len(row) == 1:
                 lines[offset] = "\t".join([line, *values])
             else:
                 lines[offset] = "\t".join([*row, *values]) if spaced else " ".join([line, *values])
@@ -84,14 +124,33 @@ class Block:
     def with_fields(
         self, columns: Mapping[Column, Sequence[str]], misc: Sequence[str] = ()
     ) -> list[str]:
-        """The lines of CoNLL-U, with some fields replaced and any `misc` entries added."""
+        """The lines of CoNLL-U, with some fields or entries replaced and any `misc` added."""
         lines, rows = list(self.lines), [list(row) for row in self.rows]
         for column, values in columns.items():
-            index = self.index(column)
+            entry = self.entry(column)
+            index = self.index(entry[0] if entry else column)
             for row, value in zip(rows, values, strict=True):
-                row[index] = value
+                row[index] = _with_entry(row[index], *entry, value) if entry else value
+        notes = self.index("misc") if any(misc) else -1
         for offset, row, note in itertools.zip_longest(self.offsets, rows, misc):
             if note:
-                row[-1] = note if row[-1] == "_" else f"{row[-1]}|{note}"
+                row[notes] = note if row[notes] == NOT_GIVEN else f"{row[notes]}|{note}"
             lines[offset] = "\t".join(row)
         return lines
+
+
+def _fitted(line: str, row: Sequence[str], separator: str) -> str:
+    """A table's line with exactly as many empty cells at its end as its row has."""
+    empty = next(count for count, cell in enumerate(reversed(row)) if cell)
+    while line.endswith((separator, f'{separator}""')):
+        line = line.removesuffix('""')[:-1]
+    return line + separator * empty
+
+
+def _with_entry(cell: str, name: str, key: str, value: str) -> str:
+    """A FEATS or MISC field with one entry set, or removed by _. FEATS stays in its fixed order."""
+    entries = _entries(cell) | {key: f"{key}={value}"}
+    if value == NOT_GIVEN:
+        del entries[key]
+    keys = sorted(entries, key=str.lower) if name == "feats" else entries
+    return "|".join(entries[key] for key in keys) or NOT_GIVEN

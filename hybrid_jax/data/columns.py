@@ -1,20 +1,34 @@
-"""Files with a token on each line: CoNLL columns and CoNLL-U. Also plain text."""
+"""Which format a text file has, and the readers of CoNLL columns, CoNLL-U and plain text."""
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from hybrid_jax.data import jsonl
-from hybrid_jax.data.blocks import CONLLU_FIELDS, MAX_CHARACTERS, MAX_TOKENS, Block, Format
+from hybrid_jax.data import delimited, jsonl
+from hybrid_jax.data.blocks import (
+    COMMENT,
+    CONLLU_FIELDS,
+    DOCUMENT,
+    MAX_CHARACTERS,
+    MAX_TOKENS,
+    Block,
+    Column,
+    Format,
+)
 from hybrid_jax.data.files import read_lines
 from hybrid_jax.errors import UserError
+from hybrid_jax.spellings import is_tag
 
-_COMMENT = re.compile(r"# [^\t=]+ =( |$)")
-_BRACKETS_COMMENT = re.compile(rf"{_COMMENT.pattern}|#(begin|end) document")
+_BRACKETS_COMMENT = re.compile(rf"{COMMENT.pattern}|#(begin|end) document")
 _OBJECT = re.compile(r'\s*\{\s*"[^"]*"\s*:.*\}\s*')
-_DOCUMENT = "-DOCSTART-"
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # multiword tokens and empty nodes
+_FIRST_OF_CONLLU = re.compile(r"(1|1-\d+|0\.1)(\t[^\t]*){5}\t *(\d+|_) *(\t[^\t]*){3}")
+_CONLLU_PLUS = re.compile(r"#\s*global\.columns\s*=(.*)")
+
+
+class RaggedError(UserError):
+    """A line has another number of columns than the rest of its file."""
 
 
 def _split(line: str, width: int) -> list[str]:
@@ -31,19 +45,37 @@ def read_blocks(
     path: Path,
     format: Format | None = None,
     encoding: str = "utf-8",
-    keys: Sequence[int | str] = ("tokens", "labels"),
+    keys: Sequence[Column] = ("tokens", "labels"),
+    *,
+    names: Collection[str] | None = (),
+    sentence_column: Column | None = None,
 ) -> Iterator[Block]:
     """The file as a stream of blocks. A block with no tokens holds only comments or blank lines.
 
-    `keys` names the lists to read, if the file is JSON Lines.
+    `keys` names the lists to read, if the file is JSON Lines. `names` are further names by which
+    to know a header, and None says that there is no header.
     """
-    lines: Iterable[str] = read_lines(path, encoding)
-    if format is None:
-        format, lines = _recognise(path, iter(lines))
-    reader = _text_blocks if format == "text" else _token_blocks
-    for block in (
-        jsonl.blocks(path, lines, keys) if format == "jsonl" else reader(path, format, lines)
-    ):
+    rest = read_lines(path, encoding)
+    opening = _opening(rest)
+    lines = itertools.chain(opening, rest)
+    suffixes = [suffix.lower() for suffix in path.suffixes]
+    format = format or _recognise(suffixes, opening)
+    table = None
+    if format in (None, "columns", "csv"):
+        first = next((x for x in opening if x.strip() and not x.startswith("# ")), "")
+        table = delimited.recognise(first, format, ".csv" in suffixes, names)
+        if table is None and sentence_column is not None and len(_split(first, 0)) > 1:
+            table = delimited.Table("", [])
+
+    if table:
+        blocks = delimited.blocks(path, lines, table, sentence_column)
+    elif format == "jsonl":
+        blocks = jsonl.blocks(path, lines, keys)
+    elif format == "text":
+        blocks = _text_blocks(path, lines)
+    else:
+        blocks = _token_blocks(path, format or "columns", lines, opening)
+    for block in blocks:
         for token, row in enumerate(block.rows):
             long_line = len(block.lines[block.offsets[token]]) > MAX_CHARACTERS
             if long_line and max(map(len, row)) > MAX_CHARACTERS:
@@ -53,76 +85,91 @@ def read_blocks(
         yield block
 
 
-def _recognise(path: Path, lines: Iterator[str]) -> tuple[Format, Iterable[str]]:
-    """By the name; else by a first JSON object, or a first token of ten fields numbered 1."""
-    for format in "conllu", "jsonl":
-        if f".{format}" in [suffix.lower() for suffix in path.suffixes]:
-            return format, lines
+def _is_certainly_a_token(line: str) -> bool:
+    return bool(line.strip()) and not line.lstrip(" \t").startswith(("#", DOCUMENT))
+
+
+def _opening(lines: Iterator[str]) -> list[str]:
+    """The lines up to the first that cannot be a comment."""
     seen = []
     for line in lines:
         seen.append(line)
-        if line.strip() and not line.startswith("#"):
+        if _is_certainly_a_token(line):
             break
-    if seen and _OBJECT.fullmatch(seen[-1]):
-        return "jsonl", itertools.chain(seen, lines)
-    fields = seen[-1].split("\t") if seen else []
-    conllu = len(fields) == len(CONLLU_FIELDS) and re.fullmatch(r"1|1-\d+|0\.1", fields[0])
-    return "conllu" if conllu else "columns", itertools.chain(seen, lines)
+    return seen
 
 
-def _text_blocks(path: Path, format: Format, lines: Iterable[str]) -> Iterator[Block]:
+def _plus_columns(opening: list[str]) -> list[str]:
+    """The names of the fields, if the file is CoNLL-U Plus."""
+    found = next(filter(None, map(_CONLLU_PLUS.match, opening)), None)
+    return found[1].lower().split() if found else []
+
+
+def _recognise(suffixes: list[str], opening: list[str]) -> Format | None:
+    """JSON Lines and CoNLL-U, by the file's name or else by its first lines."""
+    first = opening[-1] if opening else ""
+    if ".conllu" in suffixes or _plus_columns(opening):
+        return "conllu"
+    if ".jsonl" in suffixes or _OBJECT.fullmatch(first):
+        return "jsonl"
+    return "conllu" if _FIRST_OF_CONLLU.fullmatch(first.rstrip(" \t")) else None
+
+
+def _text_blocks(path: Path, lines: Iterable[str]) -> Iterator[Block]:
     for number, line in enumerate(lines, 1):
         rows = [[word] for word in line.split()]
-        block = Block(path, format, number, [line], rows, [0] * len(rows))
+        block = Block(path, "text", number, [line], rows, [0] * len(rows))
         block.check_length()
         yield block
 
 
-def _token_blocks(path: Path, format: Format, lines: Iterable[str]) -> Iterator[Block]:
-    conllu = format == "conllu"
-    width, model = (len(CONLLU_FIELDS), "CoNLL-U") if conllu else (0, "")
-    comment = _BRACKETS_COMMENT if format == "brackets" else _COMMENT
-    block = Block(path, format, 1)
+def _is_remark(line: str, width: int) -> bool:
+    """Whether a line above a sentence is # and some text, which does not fit the file's columns."""
+    cells = _split(line, width)
+    return line[1:2] in (" ", "\t") and len(cells) != width and not is_tag(cells[-1])
+
+
+def _token_blocks(
+    path: Path, format: Format, lines: Iterable[str], opening: list[str]
+) -> Iterator[Block]:
+    conllu, brackets = format == "conllu", format == "brackets"
+    keys: Sequence[str] = (_plus_columns(opening) or CONLLU_FIELDS) if conllu else ()
+    width, model = len(keys), "CoNLL-U"
+    if format == "columns" and opening and _is_certainly_a_token(opening[-1]):
+        width, model = len(_split(opening[-1], 0)), f"line {len(opening)}"
+    numbers = keys.index("id") if "id" in keys else None
+    comment = _BRACKETS_COMMENT if brackets else COMMENT
+    block = Block(path, format, 1, keys=keys)
     for number, line in enumerate(lines, 1):
         block.lines.append(line)
-        if line.startswith("#") and (conllu or comment.match(line)):
-            continue
+        if line.startswith("#"):
+            remark = width and not block.rows and _is_remark(line, width)
+            if numbers == 0 or remark or comment.match(line):
+                continue
         row = line.rstrip(" \t").split("\t") if conllu else _split(line, width)
         # Among words alone, a no-break space is a word. Elsewhere it is a blank line.
-        if not line.strip(" \t" if width == 1 else None) or row[0] == _DOCUMENT:
+        if not line.strip(" \t" if width == 1 else None) or row[0] == DOCUMENT:
             yield block
-            block = Block(path, format, number + 1)
-            if format == "brackets":  # a column for each predicate, so sentences differ in width
+            block = Block(path, format, number + 1, keys=keys)
+            if brackets:  # a column for each predicate, so sentences differ in width
                 width = 0
             continue
         if not width:
             width, model = len(row), f"line {number}"
         if len(row) != width:
-            raise UserError(
+            raise RaggedError(
                 f"{path}, line {number}: {len(row)} columns where {model} has {width}: "
                 f"{line[:80]!r}"
             )
-        if conllu and not row[0].isdigit():
-            if _NOT_A_WORD.fullmatch(row[0]):
+        if numbers is not None and not row[numbers].isdigit():
+            if _NOT_A_WORD.fullmatch(row[numbers]):
                 continue
-            raise UserError(f"{path}, line {number}: {row[0][:80]!r} is not a CoNLL-U word number.")
+            raise UserError(
+                f"{path}, line {number}: {row[numbers][:80]!r} is not a CoNLL-U word number."
+            )
         block.rows.append(row)
         block.offsets.append(len(block.lines) - 1)
         if len(block.rows) > MAX_TOKENS:
             block.check_length()
     if block.lines:
         yield block
-
-
-def read_scored(path: Path) -> tuple[list[list[str]], list[list[str]]]:
-    """The gold and predicted tags in conlleval's input: the last two columns."""
-    blocks = [block for block in read_blocks(path, "columns") if block.rows]
-    if not blocks:
-        raise UserError(f"{path} holds no tokens.")
-    # A column that is appended to a tab-separated file by hand often follows a space.
-    if all(row[-1].count(" ") == 1 for block in blocks for row in block.rows):
-        for block in blocks:
-            block.rows = [row[-1].split(" ") for row in block.rows]
-    if len(blocks[0].rows[0]) < 2:
-        raise UserError(f"{blocks[0].place()}: the last two columns must be gold and predicted.")
-    return [block.column(-2) for block in blocks], [block.column(-1) for block in blocks]

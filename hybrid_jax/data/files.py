@@ -2,23 +2,47 @@
 
 import contextlib
 import gzip
+import io
 import os
 import re
+import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, cast
 
 from hybrid_jax.errors import UserError
 
 MAX_LINE = 1_000_000
+STANDARD_INPUT = Path("-")
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
 
 
+@contextlib.contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """A plain or gzipped file, or standard input if the path is `-`."""
+    if path == STANDARD_INPUT:
+        yield sys.stdin.buffer
+    else:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            yield cast(IO[bytes], file)
+
+
+@contextlib.contextmanager
+def _open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
+    with open_bytes(path) as file:
+        text = io.TextIOWrapper(file, encoding, "surrogateescape")
+        try:
+            yield text
+        finally:
+            if not text.closed:
+                text.detach()  # or else it would close standard input
+
+
 def read_lines(path: Path, encoding: str = "utf-8", longest: int = MAX_LINE) -> Iterator[str]:
-    """The lines of a plain or gzipped file, without their ends."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    """The lines of a plain or gzipped file, or of standard input for `-`, without their ends."""
     try:
-        with opener(path, "rt", encoding=encoding, errors="surrogateescape") as file:
+        with _open_text(path, encoding) as file:
             for number, line in enumerate(iter(lambda: file.readline(longest + 1), ""), 1):
                 if _UNDECODED.search(line):
                     raise UserError(
@@ -29,7 +53,8 @@ def read_lines(path: Path, encoding: str = "utf-8", longest: int = MAX_LINE) -> 
                     )
                 if len(line) > longest:
                     raise UserError(f"{path}, line {number}: longer than {longest:,} characters.")
-                yield line.removeprefix("\ufeff").removesuffix("\n")
+                # Only a file's first character can be a byte-order mark. Any other is text.
+                yield (line.removeprefix("\ufeff") if number == 1 else line).removesuffix("\n")
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         raise unreadable(path, error) from None
 

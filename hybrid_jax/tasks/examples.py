@@ -34,6 +34,7 @@ def digest(examples: list[Example]) -> str:
     """A hash of the inputs and labels, whatever file they came from."""
     state = hashlib.sha256()
     for inputs, labels, *_ in examples:
-        state.update(inputs.tobytes() if isinstance(inputs, np.ndarray) else repr(inputs).encode())
+        numeric = isinstance(inputs, np.ndarray)
+        state.update(inputs.astype(np.float32).tobytes() if numeric else repr(inputs).encode())
         state.update(repr(labels).encode())
     return state.hexdigest()

@@ -1,12 +1,16 @@
+import csv
 import gzip
+import io
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hybrid_jax.data.blocks import MAX_TOKENS
-from hybrid_jax.data.columns import read_blocks, read_scored
+from hybrid_jax.data.columns import read_blocks
+from hybrid_jax.data.scored import read_scored
 from hybrid_jax.errors import UserError
 
 CLEAN = "# id = 1\n# SYM O\ncafé NN B-X\n\n#tag NN I-X\n"
@@ -146,3 +150,74 @@ def test_bad_json_lines_are_named(tmp_path, line, message):
     (tmp_path / "x.jsonl").write_text(f'{{"tokens": ["a"], "labels": [1]}}\n{line}\n')
     with pytest.raises(UserError, match=message):
         list(read_blocks(tmp_path / "x.jsonl"))
+
+
+@pytest.mark.parametrize(
+    "comment",
+    [
+        "#\thttp://de.wikipedia.org/wiki/Oslo\t[2009-10-17]",
+        "# id 5239d808-f300\tdomain=en",
+        "# id 5239d808-f300",
+        "# newpar",
+        "# newdoc",
+    ],
+)
+@pytest.mark.parametrize("token", ["Oslo B-X", "Oslo _ _ B-X"])
+def test_the_comments_of_other_corpora(saved, comment, token):
+    word = token.replace("Oslo", "#")
+    text = f"{comment}\n{token}\n\n{comment}\n{word}\n{token}\n"
+    assert rows(saved(text)) == [[token.split()], [word.split(), token.split()]]
+
+
+def test_only_the_first_character_of_a_file_is_a_byte_order_mark(saved):
+    assert rows(saved("\ufeffa\n\ufeff\nb\n")) == [[["a"], ["\ufeff"], ["b"]]]
+
+
+def test_a_dash_is_standard_input(monkeypatch):
+    monkeypatch.setattr("sys.stdin", stdin := io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+    assert rows(Path("-")) == ROWS and not stdin.closed
+
+
+def test_conllu_plus_is_read_by_its_names(saved):
+    text = "# global.columns = FORM ID NE\ncan't\t1-2\t_\nca\t1\tO\n#\t2\tB-X\n"
+    (block,) = read_blocks(saved(text))
+    assert (block.column("form"), block.column("NE")) == (["ca", "#"], ["O", "B-X"])
+    assert block.with_fields({"ne": ["O", "O"]}) == text.replace("B-X", "O").splitlines()
+
+
+def test_one_entry_of_misc_or_feats_is_read_and_written(saved):
+    (block,) = read_blocks(saved(CONLLU.replace("RB\t_", "RB\tAspect=Imp|Mood=Ind")))
+    assert block.column("misc.A") == ["_", "b"] and block.column("FEATS.Mood") == ["_", "Ind"]
+    lines = block.with_fields({"misc.A": ["x", "_"], "feats.Case": ["_", "Nom"]})
+    assert [line.split("\t")[5::4] for line in lines[2:4]] == [
+        ["_", "A=x"],
+        ["Aspect=Imp|Case=Nom|Mood=Ind", "_"],
+    ]
+
+
+_CELLS = st.text('ab#,;"é\ufeff', min_size=1, max_size=4)
+
+
+@given(
+    st.lists(st.lists(st.tuples(_CELLS, _CELLS), min_size=1, max_size=3), min_size=1, max_size=4),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["first row", "every row", "empty rows"]),
+)
+def test_any_table_is_read_and_written_back(tmp_path_factory, sentences, delimiter, quoting, marks):
+    table = [["Sentence #", "Word", "Tag", "Note"]]
+    for number, sentence in enumerate(sentences):
+        for place, token in enumerate(sentence):
+            marked = marks == "every row" or (marks == "first row" and not place)
+            table.append([f"Sentence: {number}" * marked, *token, ""])
+        table += [[""] * 4] * (marks == "empty rows")
+    path = tmp_path_factory.getbasetemp() / "table"
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=delimiter, quoting=quoting).writerows(table)
+    blocks = list(read_blocks(path))
+    assert [[tuple(row[1:3]) for row in x.rows] for x in blocks] == sentences
+    lines = [line for x in blocks for line in x.with_columns([["X,Y"] * len(x.rows)])]
+    assert list(csv.reader(lines, delimiter=delimiter)) == [
+        [*table[0], "predicted"],
+        *([*row, "X,Y"] if any(row) else row for row in table[1:]),
+    ]

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from seqeval import metrics as seqeval
 
 from hybrid_jax.data import metrics
-from hybrid_jax.data.columns import read_blocks, read_scored
+from hybrid_jax.data.columns import read_blocks
+from hybrid_jax.data.scored import read_scored
 
 tag = st.sampled_from(["O", *(f"{p}-{t}" for p in "BIES" for t in "XY")])
 

@@ -1,3 +1,5 @@
+import gzip
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -55,3 +57,17 @@ def test_any_vectors_are_read_back(tmp_path_factory, vectors):
     path.write_text("".join(f"{w} {x} {y}\n" for w, (x, y) in vectors.items()), encoding="utf-8")
     words, table = read_vectors(path)
     assert dict(zip(words, map(tuple, table.tolist()), strict=True)) == vectors
+
+
+@pytest.mark.parametrize(("name", "end"), [("v.bin", b"\n"), ("v", b""), ("v.bin.gz", b"")])
+def test_binary_word2vec(tmp_path, name, end):
+    words, table = ["the", "café"], np.array([[1, -2, 0.5], [3, 4, 1e-3]], "<f4")
+    entries = (f"{w} ".encode() + row.tobytes() + end for w, row in zip(words, table, strict=True))
+    content, pack = b"2 3\n" + b"".join(entries), gzip.compress if "gz" in name else bytes
+    (path := tmp_path / name).write_bytes(pack(content))
+    found = read_vectors(path)
+    assert (found.words, found.table.tolist()) == (words, table.tolist())
+    path.write_bytes(pack(content[:-5]))
+    assert read_vectors(path, 1).words == ["the"]
+    with pytest.raises(UserError, match="binary word2vec that is cut or damaged at word 2"):
+        read_vectors(path)

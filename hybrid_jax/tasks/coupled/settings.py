@@ -28,7 +28,7 @@ class CoupledData(TextFiles):
     )
     scheme: Literal["auto", "none"] = Field("auto", description="none makes all labels plain.")
 
-    def label_indices(self, block: Block) -> list[int]:
+    def label_indices(self, block: Block) -> list[int | str]:
         """Where the labels are."""
         if block.format == "conllu" and any(isinstance(x, int) for x in self.label_columns):
             raise UserError(f"{block.path} is CoNLL-U, so data.label_columns must name its fields.")

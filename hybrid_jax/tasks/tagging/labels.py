@@ -30,9 +30,6 @@ from hybrid_jax.tasks.splits import Sources
 logger = logging.getLogger(__name__)
 
 MAX_LABELS = 4096
-# The share of tags that may break a scheme before it is in doubt. Bare letters such as B and E are
-# common as plain labels, so they get little benefit of that doubt.
-_TOLERATED_WITH_TYPES, _TOLERATED_BARE = 0.25, 0.01
 Costs = Mapping[str, Mapping[str, float]]
 
 
@@ -113,22 +110,15 @@ def find_scheme(
     if wanted != "auto":
         return wanted
     scheme = schemes.recognise(_complete(examples))
-    tolerated = _TOLERATED_WITH_TYPES if any(_types(labels)) else _TOLERATED_BARE
-    _check_followed([x for x in examples if None not in x.labels], scheme, tolerated)
-    return scheme
-
-
-def _check_followed(examples: Sequence[Example], scheme: Scheme, tolerated: float) -> None:
-    """Refuse labels that only look like tags, because converting them would change them."""
-    sentences = _complete(examples)
-    broken = [schemes.count_violations([tags], scheme) for tags in sentences]
-    total = sum(not is_outside(tag) for tags in sentences for tag in tags)
-    if sum(broken) > tolerated * total:
+    whole = [example for example in examples if None not in example.labels]
+    if schemes.too_broken(sentences := _complete(whole), scheme):
+        first = next(i for i, x in enumerate(sentences) if schemes.count_violations([x], scheme))
         raise UserError(
-            f"{examples[np.flatnonzero(broken)[0]].place()}: the labels look like span tags, but "
-            f"{sum(broken):,} of {total:,} break even the nearest scheme, {scheme.upper()}. Set "
-            f"data.scheme=none if they are plain labels, or data.scheme={scheme} if they are tags."
+            f"{whole[first].place()}: the labels look like span tags, but many break even the "
+            f"nearest scheme, {scheme.upper()}. Set data.scheme=none if they are plain labels, or "
+            f"data.scheme={scheme} if they are tags."
         )
+    return scheme
 
 
 @dataclass(frozen=True)

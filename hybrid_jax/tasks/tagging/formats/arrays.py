@@ -66,7 +66,10 @@ class ArraysConfig(LabellingConfig):
             for row in found.labels or [[]] * len(found.features)
         ]
         rows = enumerate(zip(found.features, known, strict=True))
-        return [Example(x, y, str(path), sequence=i) for i, (x, y) in rows], found.folds
+        examples = [Example(x, y, str(path), sequence=i) for i, (x, y) in rows]
+        return [
+            x._replace(labels=self.data.named(x.labels, x.place)) for x in examples
+        ], found.folds
 
     def read(self, path: Path) -> list[Example]:
         return self._read(path)[0]

@@ -2,7 +2,7 @@
 
 import json
 
-from hybrid_jax.data.blocks import Block
+from hybrid_jax.data.blocks import Block, Column
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.protocol import PredictOptions
 from hybrid_jax.tasks.tagging.annotation import Record
@@ -14,7 +14,7 @@ def json_line(example: Example, record: Record) -> str:
 
 
 def lines(
-    block: Block, example: Example, record: Record, label_column: int, options: PredictOptions
+    block: Block, example: Example, record: Record, label_column: Column, options: PredictOptions
 ) -> list[str]:
     """The block's lines with the record in them. `label_column` is the field to fill in CoNLL-U."""
     if options.jsonl:
@@ -29,7 +29,7 @@ def lines(
         ]
         result = block.with_fields({label_column: record["labels"]}, misc)
     else:
-        result = block.with_columns([record["labels"], *extras.values()])
+        result = block.with_columns([record["labels"], *extras.values()], ["predicted", *extras])
     if "top_k" in record:
         values = " ".join(str(best["probability"]) for best in record["top_k"])
         place = next(

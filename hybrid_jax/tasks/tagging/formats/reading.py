@@ -8,17 +8,29 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from hybrid_jax.data.blocks import Block
-from hybrid_jax.data.columns import read_blocks
+from hybrid_jax.data import headers
+from hybrid_jax.data.blocks import CONLLU_FIELDS, NOT_GIVEN, Block
+from hybrid_jax.data.columns import RaggedError, read_blocks
+from hybrid_jax.data.npz import UNLABELLED
 from hybrid_jax.errors import UserError, choices
+from hybrid_jax.spellings import is_outside, marks_spans, spelling_of
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.splits import Sources
+from hybrid_jax.tasks.tagging.formats import doubts
 from hybrid_jax.tasks.tagging.labels import LabelledData
 from hybrid_jax.training.overlap import in_background
 from hybrid_jax.training.sections import Encoding
 
 _CHUNK_TOKENS = 50_000
-_FORMATS = ("columns", "conllu", "jsonl", "text")
+_SAMPLE_TOKENS = 5_000  # from the start of a file, in which to check what its columns hold
+_FORMATS = {
+    "columns": "columns",
+    "csv": "CSV",
+    "conllu": "CoNLL-U",
+    "jsonl": "JSON Lines",
+    "text": "plain text",
+}
+_AS_TEXT = "If each line is a sentence, give --format text."
 
 Column = Annotated[int | str, Field(union_mode="left_to_right")]
 
@@ -35,28 +47,88 @@ InputColumn = Annotated[Column, AfterValidator(_from_the_left)]
 class TextFiles(Sources):
     """Where the text is, and how to read its words."""
 
-    format: Literal["columns", "conllu", "jsonl"] | None = Field(
-        None, description="By default CoNLL-U and JSON Lines are recognised by name or first line."
+    format: Literal["columns", "csv", "conllu", "jsonl"] | None = Field(
+        None, description="By default it is recognised by the file's name or its first line."
     )
     encoding: Encoding = Field("utf-8", description="Of the files.")
+    header: Literal["auto", "none"] = Field(
+        "auto", description="none says that the first line is a token, whatever it looks like."
+    )
     word_column: InputColumn | None = Field(
-        None, description="By default the first, FORM or tokens."
+        None, description="By default the first, FORM, tokens, or the one that a header calls word."
     )
     feature_columns: tuple[InputColumn, ...] = Field(
         (), description="Further inputs, such as [1] or [xpos]."
     )
+    sentence_column: InputColumn | None = Field(
+        None, description="In a table, the column whose every new value begins a sentence."
+    )
+
+    def _named_columns(self) -> list[Column | None]:
+        """The columns in the config. A first line that holds the name of one is a header."""
+        return [self.word_column, self.sentence_column, *self.feature_columns]
 
     def blocks(
         self, path: Path, labels: Sequence[int | str] = (), format: Any = None
     ) -> Iterator[Block]:
-        """The file, in `format` if that is given. `labels` are JSON Lines' further keys."""
+        """The file, in `format` if that is given. `labels` are the label columns to be read."""
         if format not in (None, *_FORMATS):
             raise UserError(f"--format: unknown format {format!r}. {choices(format, _FORMATS)}")
         word = self.word_column if isinstance(self.word_column, str) else "tokens"
-        keys = word, *self.feature_columns, *labels
-        return read_blocks(path, format or self.format, self.encoding, keys)
+        names = [name for name in self._named_columns() if isinstance(name, str)]
+        blocks = read_blocks(
+            path,
+            format or self.format,
+            self.encoding,
+            (word, *self.feature_columns, *labels),
+            names=names if self.header == "auto" else None,
+            sentence_column=self.sentence_column,
+        )
+        return blocks if format else self._checked(blocks, labelled=bool(labels))
 
-    def input_columns(self, block: Block) -> list[int]:
+    def _checked(self, blocks: Iterator[Block], *, labelled: bool) -> Iterator[Block]:
+        """The blocks, once the first of them have left no doubt about which column is what."""
+        sample, size = [], 0
+        try:
+            for block in blocks:
+                sample.append(block)
+                if (size := size + len(block.rows) + 1) >= _SAMPLE_TOKENS:
+                    break
+        except RaggedError as error:
+            raise error if labelled else UserError(f"{error}. {_AS_TEXT}") from None
+        sentences = [block for block in sample if block.rows]
+        if sentences and (doubt := self._doubt(sentences, labelled=labelled)):
+            raise UserError(f"{sentences[0].place()}: {doubt}")
+        yield from sample
+        yield from blocks
+
+    def _doubt(self, blocks: list[Block], *, labelled: bool) -> str | None:
+        """What is wrong with the columns that would be read, and how to settle it."""
+        first = blocks[0]
+        if first.format == "jsonl":
+            return None
+        inputs, bare = self.input_columns(first), not first.keys
+        may_be_text = bare and not labelled and first.format == "columns"
+        if may_be_text and doubts.are_sentences_on_lines(blocks, 1 + max(map(int, inputs))):
+            return f"this would be read as one token. {_AS_TEXT} If not, give --format columns."
+        if self.word_column is not None:
+            return None
+        words = [word for block in blocks for word in block.column(inputs[0])]
+        doubt = doubts.about_words(blocks) if bare else None
+        if bare and labelled:
+            doubt = doubt or doubts.about_order(blocks)
+        if doubts.hold_phrases(words):
+            doubt = "the words' column holds whole phrases, where each line should hold one token"
+        elif first.format == "conllu" and len(words) > 2 and set(words) == {NOT_GIVEN}:
+            doubt = "FORM is not given for any word"
+        if doubt and labelled:
+            return f"{doubt}. Name the words' column in data.word_column (counting from 0)."
+        return doubt and (
+            f"{doubt}. Give the words alone or in the first column, or give --format "
+            f"{first.format} to read the file as it is."
+        )
+
+    def input_columns(self, block: Block) -> list[int | str]:
         """Where the word and the features are."""
         if block.format == "text":
             if self.feature_columns:
@@ -66,19 +138,41 @@ class TextFiles(Sources):
             return list(range(1 + len(self.feature_columns)))
         word = self.word_column
         if word is None or len(block.rows[0]) == 1:  # words alone are always readable
-            word = "form" if block.format == "conllu" else 0
-        return [block.index(column) for column in (word, *self.feature_columns)]
+            word = "form" if block.format == "conllu" else headers.find(block.keys, headers.WORDS)
+        if word is None and block.keys and len(block.rows[0]) > 1:
+            raise UserError(
+                f"{block.path}: name the words' column in data.word_column. "
+                f"{choices('', block.keys)}"
+            )
+        return [block.locate(column) for column in (word or 0, *self.feature_columns)]
 
-    def label_index(self, block: Block, column: int | str | None) -> int:
-        """Where a label is; by default last, or UPOS, or `labels`."""
-        defaults: dict[str, int | str] = {"conllu": "upos", "jsonl": "labels"}
-        index = block.index(defaults.get(block.format, -1) if column is None else column)
+    def label_index(self, block: Block, column: int | str | None) -> int | str:
+        """Where a label is: a column's number, or the name of one entry of FEATS or MISC."""
+        index = block.locate(_default_label(block) if column is None else column)
         if index in self.input_columns(block):
             raise UserError(
-                f"{block.place()}: the label would be column {index}, which is an input. "
-                "A line needs a word and a label, separated by spaces or a tab."
+                f"{block.place()}: the label would be column {index}, which is an input. A line "
+                "needs a word and a label, separated by spaces or a tab, or by a comma with "
+                "data.format=csv. Name the label's column in data.label_column."
             )
         return index
+
+    def labels_in(
+        self, block: Block, column: int | str | None, unknown: tuple[str | None, ...]
+    ) -> list[str | None]:
+        """A column of labels, with None for those that are `unknown` or that are not given."""
+        index = self.label_index(block, column)
+        hidden = set(unknown)
+        if block.format == "jsonl":
+            hidden.add(UNLABELLED)
+        elif block.format == "conllu":
+            entry = block.entry(index)
+            if (entry[0] if entry else block.keys[int(index)]) == "feats":
+                # Here _ says that the word has no such feature, unless it alone is `unknown`.
+                hidden = hidden - {NOT_GIVEN} or hidden
+            elif not entry:
+                hidden.add(NOT_GIVEN)
+        return [None if label in hidden else label for label in block.column(index)]
 
     def example(
         self, block: Block, labels: Any = (), seen: dict[Any, Any] | None = None
@@ -96,34 +190,105 @@ class TextFiles(Sources):
     ) -> list[Example]:
         """All of a file's sentences, with their labels."""
         seen: dict[Any, Any] = {}
-        examples = [self.example(block, labels(block), seen) for block in blocks if block.rows]
-        if not examples:
+        sentences = (block for block in blocks if block.rows)
+        if (first := next(sentences, None)) is None:
             raise UserError(f"{path} holds no sentences.")
-        if self.word_column is None and _numbered(examples):
+        examples = [self.example(x, labels(x), seen) for x in itertools.chain([first], sentences)]
+        if self.header == "auto" and not first.keys and doubts.begin_with_a_header(examples):
             raise UserError(
-                f"{examples[0].place()}: the first column numbers the tokens. "
-                "Name the words' column in data.word_column (counting from 0)."
+                f"{first.place()}: {examples[0].labels[0]!r} is the label of no other token. If "
+                "this line is a header, name its columns in data.word_column and "
+                "data.label_column. If it is a token, set data.header=none."
             )
         return examples
+
+
+def _default_label(block: Block) -> int | str:
+    """The last column, unless the format or a header says otherwise."""
+    if block.format == "jsonl":
+        return "labels"
+    label: int | str | None
+    if block.format == "conllu":
+        own = [key for key in block.keys if key not in CONLLU_FIELDS]
+        label = "upos" if "upos" in block.keys else own[0] if len(own) == 1 else None
+    elif block.keys:
+        label = headers.label_column(block.keys)
+    else:
+        label = -1
+    if label is None:
+        raise UserError(
+            f"{block.path}: name the labels' column in data.label_column. {choices('', block.keys)}"
+        )
+    return label
+
+
+def _column_name(block: Block, column: int | str) -> str:
+    if isinstance(column, str):
+        return column
+    if block.format == "conllu":
+        return block.keys[column].upper()
+    return repr(block.keys[column]) if block.keys else f"column {column}"
 
 
 class TextData(TextFiles, LabelledData):
     """Where the data is, and how to read it. Columns count from 0; a label's may be -1."""
 
-    label_column: Column | None = Field(None, description="By default the last, UPOS or labels.")
+    label_column: Column | None = Field(
+        None,
+        description="By default the last, UPOS, labels, or the one that a header calls label or "
+        "tag. In CoNLL-U it may be one entry of a field, such as misc.NER or feats.Case.",
+    )
+
+    def _named_columns(self) -> list[Column | None]:
+        return [*super()._named_columns(), self.label_column]
+
+    def _doubt(self, blocks: list[Block], *, labelled: bool) -> str | None:
+        if doubt := super()._doubt(blocks, labelled=labelled):
+            return doubt
+        by_default = labelled and self.label_column is None and not blocks[0].keys
+        if by_default and self.unknown_label is None and (doubt := doubts.about_labels(blocks)):
+            return f"{doubt}. Name the labels' column in data.label_column (counting from 0)."
+        return None
 
     def labels(self, block: Block, unknown: tuple[str | None, ...]) -> list[str | None]:
-        """A block's labels, with None for those that are `unknown`."""
-        column = block.column(self.label_index(block, self.label_column))
-        return [None if label in unknown else label for label in column]
+        """A block's labels by name, with None for those that are `unknown` or not given."""
+        labels = self.labels_in(block, self.label_column, unknown)
+        return self.named(labels, block.place) if self.label_names else labels
 
+    def examples(
+        self, path: Path, blocks: Iterable[Block], labels: Callable[[Block], Any]
+    ) -> list[Example]:
+        examples = super().examples(path, blocks, labels)
+        if not str(self.label_column).lower().startswith("misc."):
+            return examples
+        # Among span tags a word with no entry is outside, unless the file writes that as O.
+        names = {label for x in examples for label in x.labels if label} - {NOT_GIVEN}
+        if not names:
+            raise UserError(
+                f"{path}: no word has the entry {self.label_column} (data.label_column)."
+            )
+        if self.scheme == "none" or not marks_spans(names):
+            return examples
+        absent = None if any(map(is_outside, names)) else spelling_of(names).outside
+        return [
+            x._replace(labels=[absent if label == NOT_GIVEN else label for label in x.labels])
+            for x in examples
+        ]
 
-def _numbered(examples: list[Example]) -> bool:
-    """Whether every sentence's words are 1, 2, 3, ... or 0, 1, 2, ..."""
-    return any(len(x.inputs) > 2 for x in examples) and any(
-        all(token[0] == str(i) for x in examples for i, token in enumerate(x.inputs, first))
-        for first in (0, 1)
-    )
+    def describe(self, path: Path) -> str:
+        """One sentence that says which format a file is read as, and which column is what."""
+        blocks = self.blocks(path, [self.label_column or "labels"])
+        if (block := next((block for block in blocks if block.rows), None)) is None:
+            raise UserError(f"{path} holds no sentences.")
+        word, *features = (_column_name(block, x) for x in self.input_columns(block))
+        label = _column_name(block, self.label_index(block, self.label_column))
+        form = _FORMATS[block.format]
+        if block.format in ("columns", "csv"):
+            form += " with a header" if block.keys else " (counted from 0)"
+        parts = [f"the word is {word}", f"the label is {label}"]
+        if features:
+            parts.insert(1, f"the features are {' and '.join(features)}")
+        return f"{path} is read as {form}: {', '.join(parts[:-1])}, and {parts[-1]}."
 
 
 def answered(

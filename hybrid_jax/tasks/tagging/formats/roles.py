@@ -32,6 +32,12 @@ class RoleData(TextData):
     first_role_column: NonNegativeInt = Field(8, description="That of the first predicate.")
     other_columns: NonNegativeInt = Field(0, description="After the roles; CoNLL-2012 has 1.")
 
+    def describe(self, path: Path) -> str:
+        return (
+            f"{path} is read as bracket columns (counted from 0): the word is column "
+            f"{self.word_column or 0}, and the roles begin at column {self.first_role_column}."
+        )
+
 
 def _spans(block: Block, column: int) -> list[Span]:
     spans, opened = [], None

@@ -6,8 +6,10 @@ from typing import Any
 import flax.linen as linen
 import numpy as np
 from jaxtyping import Array
+from numpy.typing import NDArray
 from pydantic import Field
 
+from hybrid_jax.data.npz import as_features, in_range
 from hybrid_jax.errors import UserError
 from hybrid_jax.nn.layers import dropout
 from hybrid_jax.tasks.batching import Pack, Sizes
@@ -36,7 +38,9 @@ class Scaler(Inputs):
 
     def __init__(self, config: Features, stored: dict[str, Any]) -> None:
         self.config, self.stored = config, stored
-        self._mean, self._scale = (np.array(stored[name], np.float32) for name in ("mean", "scale"))
+        # A run that does not record a precision was trained on features that were cast first.
+        self._dtype = np.dtype(stored.get("precision", "float32"))
+        self._mean, self._scale = (np.array(stored[x], self._dtype) for x in ("mean", "scale"))
 
     @classmethod
     def fit(cls, config: Features, examples: Sequence[Example]) -> "Scaler":
@@ -44,14 +48,20 @@ class Scaler(Inputs):
         mean, scale = features.mean(0, dtype=float), features.std(0, dtype=float)
         if not config.standardize:
             mean, scale = 0 * mean, 0 * scale
-        return cls(config, {"mean": mean.tolist(), "scale": np.where(scale > 0, scale, 1).tolist()})
+        # Rounding leaves a constant feature a tiny deviation, which must not be divided by.
+        scale = np.where((scale > 0) & (features.max(0) > features.min(0)), scale, 1)
+        return cls(config, {"mean": mean.tolist(), "scale": scale.tolist(), "precision": "float64"})
 
     def module(self) -> linen.Module:
         return _Dropout(self.config.dropout)
 
     def example(self, sequence: Any, source: str) -> Example:
-        features = np.atleast_1d(np.asarray(sequence, np.float32))
-        if not np.isfinite(features).all():
+        try:
+            given = np.atleast_1d(np.asarray(sequence))
+            features = as_features(given if given.dtype.kind in "biuf" else given.astype(float))
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{source} is not an array of numbers: {error}") from None
+        if not in_range(features).all():
             raise UserError(f"{source} is not finite.")
         return Example(
             features.reshape(len(features), -1 if features.size else len(self._mean)), source=source
@@ -65,5 +75,11 @@ class Scaler(Inputs):
                 raise UserError(
                     f"{example.place()}: {width} features, but the model has {len(self._mean)}."
                 )
-        features = np.concatenate([self._mean[None][:0], *(example.inputs for example in examples)])
-        return lambda pack: (features[pack.items] - self._mean) / self._scale
+        scaled = (self._standardized(example) for example in examples)
+        features = np.concatenate([np.zeros((0, len(self._mean)), np.float32), *scaled])
+        return lambda pack: features[pack.items]
+
+    def _standardized(self, example: Example) -> NDArray[np.float32]:
+        """Centred before the cast, in which values near 1.7e9 would lose all below 128."""
+        features = example.inputs.astype(self._dtype, copy=False)
+        return ((features - self._mean) / self._scale).astype(np.float32, copy=False)

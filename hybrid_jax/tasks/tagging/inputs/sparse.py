@@ -15,11 +15,18 @@ from hybrid_jax.errors import UserError
 from hybrid_jax.structures.logspace import log
 from hybrid_jax.tasks.batching import Pack, Sizes
 from hybrid_jax.tasks.examples import Example
-from hybrid_jax.tasks.tagging.inputs.tokens import TextInputs, Token, numbered
+from hybrid_jax.tasks.tagging.inputs.tokens import (
+    COMPOSED,
+    TextInputs,
+    Token,
+    numbered,
+    with_composed_text,
+)
 from hybrid_jax.tasks.tagging.labels import Labels
 from hybrid_jax.training.sections import Section
 from hybrid_jax.training.task import Params
 
+MAX_PAIRS = 50_000_000  # with the optimiser's state, about 2 GB
 _PART = re.compile(r"(word|lower|shape|(?:prefix|suffix|feature)\d+)\[([-+]?\d+)\]")
 
 _TEMPLATES = (
@@ -113,10 +120,10 @@ class SparseInputs(TextInputs):
         ]
         self._labels = stored["labels"]
         # A weight's pair is coded as feature * labels + label, and the codes are sorted.
-        everything = stored["pairs"] is None
-        self._pairs = np.array(
-            range(self._bounds[-1] * self._labels) if everything else stored["pairs"], np.int64
-        )
+        if stored["pairs"] is None:
+            self._pairs = np.arange(self._bounds[-1] * self._labels, dtype=np.int64)
+        else:
+            self._pairs = np.array(stored["pairs"], np.int64)
         self._firsts = np.searchsorted(self._pairs, np.arange(self._bounds[-1] + 1) * self._labels)
 
     @classmethod
@@ -127,13 +134,18 @@ class SparseInputs(TextInputs):
                 raise UserError(
                     f"embedding.templates: feature{number}, but data.feature_columns has {columns}."
                 )
-        found = values(config.templates, examples)
+        found = values(config.templates, with_composed_text(examples))
         known = [
             [x for x, n in zip(texts, np.bincount(which), strict=True) if n >= config.min_count]
             for texts, which in found
         ]
-        stored = {"columns": columns, "labels": len(labels.tags), "values": known}
+        stored = {"columns": columns, "labels": len(labels.tags), "values": known, **COMPOSED}
         if config.all_pairs:
+            if (size := sum(map(len, known)) * len(labels.tags)) > MAX_PAIRS:
+                raise UserError(
+                    f"embedding.all_pairs: that is {size:,} weights, and the limit is "
+                    f"{MAX_PAIRS:,}. Turn it off, or raise embedding.min_count."
+                )
             return cls(config, stored | {"pairs": None})
         features = cls(config, stored | {"pairs": []})._numbered(found)
         gold = np.concatenate([labels.certain(example) for example in examples])
@@ -155,7 +167,7 @@ class SparseInputs(TextInputs):
     def encode(
         self, examples: Sequence[Example], packs: list[Pack], sizes: Sizes
     ) -> Callable[[Pack], nn.SparseFeatures]:
-        features = self._numbered(values(self.config.templates, examples))
+        features = self._numbered(values(self.config.templates, self.as_seen(examples)))
         counts = np.diff(self._firsts)
         room = {}
         for pack in packs:

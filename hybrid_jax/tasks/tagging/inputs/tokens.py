@@ -1,6 +1,8 @@
 """What every way of embedding text shares: a token is a tuple of its word and its features."""
 
-from collections.abc import Hashable, Iterable
+import itertools
+import unicodedata
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,11 +10,26 @@ from numpy.typing import NDArray
 
 from hybrid_jax.data.blocks import MAX_TOKENS
 from hybrid_jax.errors import UserError
+from hybrid_jax.spellings import composed
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.tagging.inputs.protocol import Inputs
 
 Token = tuple[str, ...]
 T = TypeVar("T", bound=Hashable)
+
+# The entry in `stored` of a model that composes its text. One without it looks text up as it comes.
+COMPOSED = {"normal_form": "NFC"}
+
+
+def with_composed_text(examples: Sequence[Example]) -> list[Example]:
+    """The examples with their words and features in NFC, so that é is one word however encoded."""
+
+    def of(example: Example) -> Example:
+        if unicodedata.is_normalized("NFC", " ".join(itertools.chain(*example.inputs))):
+            return example
+        return example._replace(inputs=[tuple(map(composed, token)) for token in example.inputs])
+
+    return list(map(of, examples))
 
 
 def numbered(items: Iterable[T]) -> tuple[list[T], NDArray[np.int32]]:
@@ -27,10 +44,22 @@ class TextInputs(Inputs):
 
     columns: int
 
+    @property
+    def composes(self) -> bool:
+        """Whether the model was trained on text in NFC."""
+        return COMPOSED.items() <= self.stored.items()
+
+    def as_seen(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """The examples with their text as the model looks it up."""
+        return with_composed_text(examples) if self.composes else examples
+
     def example(self, sequence: Any, source: str) -> Example:
         if isinstance(sequence, str):
             raise UserError(f"{source} is a string; give each sentence as a list of words.")
-        tokens = [(x,) if isinstance(x, str) else tuple(map(str, x)) for x in sequence]
+        try:
+            tokens = [(x,) if isinstance(x, str) else tuple(map(str, x)) for x in sequence]
+        except TypeError:
+            raise UserError(f"{source} is not a list of words.") from None
         if any(len(token) != 1 + self.columns for token in tokens):
             raise UserError(f"{source}: each token must be a word and {self.columns} features.")
         if len(tokens) > MAX_TOKENS:

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveInt
 
 from hybrid_jax.data.vectors import read_vectors
 from hybrid_jax.errors import UserError
+from hybrid_jax.spellings import composed
 from hybrid_jax.training.sections import Encoding, Location, Section
 
 logger = logging.getLogger(__name__)
@@ -17,7 +18,7 @@ logger = logging.getLogger(__name__)
 class Vectors(Section):
     """Word vectors. Frozen ones stand beside the learned embedding, and the run keeps them all."""
 
-    path: Location = Field(description="A text file in GloVe's or word2vec's format.")
+    path: Location = Field(description="A file in GloVe's format, or word2vec's as text or binary.")
     fine_tune: bool = Field(
         False, description="Start the learned embedding from them; embedding.size must match."
     )
@@ -37,14 +38,14 @@ class WordVectors:
         self._scale = np.float32(0.5 / (table[:10_000].std() or 1))
 
     @classmethod
-    def read(cls, config: Vectors, size: int) -> "WordVectors":
+    def read(cls, config: Vectors, size: int, *, compose: bool) -> "WordVectors":
         words, table = read_vectors(config.path, config.max_words, config.encoding)
         if config.fine_tune and table.shape[1] != size:
             raise UserError(
                 f"{config.path} holds vectors of {table.shape[1]} numbers, "
                 f"but embedding.size is {size}."
             )
-        return cls(words, table)
+        return cls(list(map(composed, words)) if compose else words, table)
 
     def rows(self, words: Sequence[str]) -> NDArray[np.int32]:
         """Each word's row; -1 if it has none."""

@@ -14,7 +14,12 @@ from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.batching import Pack, Sizes
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.tagging.inputs.pretrained import Contextual, Pretrained
-from hybrid_jax.tasks.tagging.inputs.tokens import TextInputs, numbered
+from hybrid_jax.tasks.tagging.inputs.tokens import (
+    COMPOSED,
+    TextInputs,
+    numbered,
+    with_composed_text,
+)
 from hybrid_jax.tasks.tagging.inputs.vectors import Vectors, WordVectors
 from hybrid_jax.training.sections import Fraction, Section
 from hybrid_jax.training.task import Params
@@ -74,7 +79,7 @@ class Vocabulary(TextInputs):
             raise UserError("embedding.size: with 0, nothing is left to embed a word.")
         self._vectors = self._contextual = None
         if config.vectors and frozen is None:
-            self._vectors = WordVectors.read(config.vectors, config.size)
+            self._vectors = WordVectors.read(config.vectors, config.size, compose=self.composes)
             stored["vectors"] = None if config.vectors.fine_tune else self._vectors.words
         elif config.vectors and not config.vectors.fine_tune:
             self._vectors = WordVectors(stored["vectors"], frozen["vectors"])
@@ -85,6 +90,7 @@ class Vocabulary(TextInputs):
     @classmethod
     def fit(cls, config: Embedding, examples: Sequence[Example]) -> "Vocabulary":
         """Number what the training data has. What it has only once teaches the unknown entries."""
+        examples = with_composed_text(examples)
         words, *features = zip(*(token for x in examples for token in x.inputs), strict=True)
         stored = {
             "words": _frequent(
@@ -93,7 +99,7 @@ class Vocabulary(TextInputs):
             "characters": _frequent("".join(words), 2),
             "features": [_frequent(column, 2) for column in features],
         }
-        self = cls(config, stored)
+        self = cls(config, stored | COMPOSED)
         if self._vectors:
             self._vectors.report(words)
         if config.pretrained:
@@ -141,6 +147,7 @@ class Vocabulary(TextInputs):
     def encode(
         self, examples: Sequence[Example], packs: list[Pack], sizes: Sizes
     ) -> Callable[[Pack], nn.Tokens]:
+        examples = self.as_seen(examples)
         # Each distinct word is looked up once; an item is then an index into these tables.
         distinct, kinds = numbered(token[0] for x in examples for token in x.inputs)
         fold = str.lower if self.config.lowercase else str
