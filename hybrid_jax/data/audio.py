@@ -7,21 +7,37 @@ import logging
 import math
 import re
 import zipfile
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hybrid_jax.data.files import write_cache
+from hybrid_jax.data.files import unreadable, write_cache
 from hybrid_jax.data.registry import cache_folder
 from hybrid_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-SUFFIXES = (".wav", ".flac", ".sph")
+SUFFIXES = (
+    ".wav",
+    ".flac",
+    ".sph",
+    ".mp3",
+    ".ogg",
+    ".oga",
+    ".opus",
+    ".aiff",
+    ".aif",
+    ".au",
+    ".caf",
+)
+UNREADABLE = (".m4a", ".aac", ".wma", ".amr", ".webm", ".mp4")  # libsndfile has no decoder for them
 WINDOW, HOP = 0.025, 0.010  # seconds
 MAX_SECONDS = 600
 CEPSTRA = 13
+_OVERRUN = 0.5  # seconds by which an excerpt may end after its file, as Kaldi allows
+_CANCELLED = 0.01  # of the channels' power; an average with less has lost the speech
 
 
 class Spectrogram(NamedTuple):
@@ -43,14 +59,42 @@ def _read(content: bytes, name: str) -> tuple[NDArray[np.float32], int]:
         with soundfile.SoundFile(io.BytesIO(content)) as file:
             if file.frames > MAX_SECONDS * file.samplerate:
                 raise UserError(f"{name} lasts over {MAX_SECONDS} seconds. Cut it into utterances.")
-            samples, own = file.read(dtype="float32", always_2d=True).mean(1), file.samplerate
+            channels, own = file.read(dtype="float32", always_2d=True), file.samplerate
             if re.search(r"^data *: \d+ \(should be", file.extra_info, re.MULTILINE):
                 logger.warning("%s is shorter than its header says; it may be cut off.", name)
     except soundfile.LibsndfileError as error:
         raise UserError(f"Cannot read {name} as audio: {error.error_string}") from None
+    samples = channels.mean(1)
     if len(samples) < WINDOW * own or not np.isfinite(samples).all():
         raise UserError(f"{name} is empty, shorter than {WINDOW} seconds, or not finite.")
+    if channels.shape[1] > 1 and samples.var() < _CANCELLED * channels.var(0).mean():
+        raise UserError(f"{name} has channels that cancel when averaged. Keep only one.")
     return samples, own
+
+
+def excerpt(path: Path, name: str, start: float, end: float | None) -> bytes:
+    """The part of a file of any length between two times in seconds, as an audio file itself."""
+    import soundfile  # loads a C library
+
+    try:
+        with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
+            rate, seconds = file.samplerate, file.frames / file.samplerate
+            end = seconds if end is None else end
+            if start >= seconds or end > seconds + _OVERRUN:
+                raise UserError(
+                    f"{name} runs from {start:g} to {end:g} s, but the file ends at {seconds:g} s."
+                )
+            if end - start > MAX_SECONDS:
+                raise UserError(f"{name} lasts over {MAX_SECONDS} seconds. Cut it into utterances.")
+            first = file.seek(round(start * rate))
+            samples = file.read(round(end * rate) - first, dtype="float32")
+    except soundfile.LibsndfileError as error:
+        raise UserError(f"Cannot read {name} as audio: {error.error_string}") from None
+    except OSError as error:
+        raise UserError(f"{name}: {unreadable(path, error)}") from None
+    # A WAV of floats holds the time of writing, which would change the hash that the cache uses.
+    soundfile.write(buffer := io.BytesIO(), samples, rate, "FLOAT", format="AU")
+    return buffer.getvalue()
 
 
 def _resampled(samples: NDArray[np.float32], own: int, rate: int) -> NDArray[np.float32]:

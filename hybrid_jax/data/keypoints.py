@@ -1,8 +1,11 @@
 """People with labelled joints, from LSP's joints.mat or COCO's keypoint JSON."""
 
 import io
+import itertools
 import json
 import logging
+import os
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,11 +16,12 @@ from numpy.typing import NDArray
 
 from hybrid_jax.data import archives, images
 from hybrid_jax.data.files import read_bytes, read_text
+from hybrid_jax.data.spelling import composed
 from hybrid_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-_NOT_IMAGES = ("/", ".mat", ".txt", ".json", ".ds_store", "thumbs.db")
+_NOT_IMAGES = (".mat", ".txt", ".json", ".ds_store", "thumbs.db")
 
 
 class Person(NamedTuple):
@@ -86,9 +90,17 @@ def _lsp(content: bytes, name: str, people: list[Person], joints: Sequence[str])
     except Exception as error:  # a damaged file raises nearly anything
         raise UserError(f"{name} is not a MATLAB 5 file with the array `joints`: {error}") from None
     table = np.atleast_3d(table)
-    if table.shape[:2] == (3, len(joints)):  # hidden joints have coordinates too
+    original, extended = (table.shape[:2] == x for x in ((3, len(joints)), (len(joints), 3)))
+    if original and extended:  # with three joints, only the place of the flags tells them apart
+        original, extended = (bool(np.isin(x, (0, 1)).all()) for x in (table[2], table[:, 2]))
+        if original == extended:
+            raise UserError(
+                f"{name}: with three joints, either of its first two axes could be x, y and a "
+                "flag. Make the flags 0 or 1, or give the joints as a COCO file."
+            )
+    if table.ndim == 3 and original:  # hidden joints have coordinates too
         points = table[:2].transpose(2, 1, 0)
-    elif table.shape[:2] == (len(joints), 3):  # the extended set, where the flag means labelled
+    elif table.ndim == 3 and extended:  # the extended set, where the flag means labelled
         points = np.where(table[:, 2:] > 0, table[:, :2], np.nan).transpose(2, 0, 1)
     else:
         raise UserError(
@@ -96,24 +108,45 @@ def _lsp(content: bytes, name: str, people: list[Person], joints: Sequence[str])
         )
     if len(points) != len(people):
         raise UserError(f"{name} labels {len(points):,} images, but there are {len(people):,}.")
+    _check_order([person.image for person in people], name)
     points = np.where(np.isfinite(points).all(-1, keepdims=True), points, np.nan)
     return [person._replace(joints=x) for person, x in zip(people, points, strict=True)]
+
+
+def _check_order(names: list[str], table: str) -> None:
+    """Images that are not numbered alike must come in one order, however a program sorts them."""
+    patterns = {re.sub(r"\d+", "0", os.path.splitext(name)[0].lower()) for name in names}
+    for one, other in itertools.pairwise(names):
+        if len(patterns) == 1:
+            stems = (archives.natural_order(os.path.splitext(x)[0]) for x in (one, other))
+            certain = next(stems) != next(stems)
+        else:
+            certain = one < other and one.lower() < other.lower()
+        if not certain:
+            raise UserError(
+                f"{table} labels images in the order of their names, but either of {one} and "
+                f"{other} could come first. Number them, or give the joints as a COCO file."
+            )
 
 
 def _coco(path: Path, joints: Sequence[str], folders: Sequence[Path]) -> list[Person]:
     place, people = "", []
     try:
         document = json.loads(read_text(path))
-        pictures = {image["id"]: image for image in document["images"]}
-        orders = {x["id"]: x.get("keypoints") for x in document.get("categories", ())}
+        if not isinstance(document, dict):
+            raise ValueError("a COCO file is one object, with images and annotations.")
+        pictures = _by_id(document["images"], "images")
+        categories = _by_id(document.get("categories") or (), "categories")
         for number, entry in enumerate(document["annotations"]):
             place = f", annotation {entry.get('id', number)}"
             if entry.get("iscrowd") or not (entry.get("keypoints") or entry.get("bbox")):
                 continue
-            order, picture = orders.get(entry.get("category_id")), pictures[entry["image_id"]]
-            if any(orders.values()) and not order and entry.get("category_id") in orders:
+            order, picture = _joint_names(entry, categories), pictures.get(str(entry["image_id"]))
+            if picture is None:
+                raise ValueError(f"no image has the id {entry['image_id']!r}.")
+            if order == []:
                 continue
-            size = (picture["width"], picture["height"]) if picture.get("width") else None
+            size = (int(picture["width"]), int(picture["height"])) if picture.get("width") else None
             files = [x / picture["file_name"].replace("\\", "/") for x in folders]
             file = next(filter(Path.is_file, files), files[-1])
             content = partial(read_bytes, file, f"{path}{place} (see data.images): ")
@@ -129,7 +162,33 @@ def _coco(path: Path, joints: Sequence[str], folders: Sequence[Path]) -> list[Pe
         logger.warning("%s: %d annotations are crowds, empty or of other things.", path, skipped)
     if not people:
         raise UserError(f"{path} has no annotation of a person.")
+    coordinates = [x.joints[np.isfinite(x.joints)] for x in people if x.joints is not None]
+    if 0 < np.concatenate([[0], *coordinates]).max() <= 1:
+        raise UserError(f"{path}: no coordinate is over 1. Give them in pixels, not as shares.")
     return people
+
+
+def _by_id(entries: Any, kind: str) -> dict[str, Any]:
+    """Some tools write an id as a number in one place and as a string in another."""
+    found: dict[str, Any] = {}
+    for entry in entries:
+        if found.setdefault(str(entry["id"]), entry) != entry:
+            raise ValueError(f"two {kind} have the id {entry['id']!r}.")
+    return found
+
+
+def _joint_names(entry: Any, categories: dict[str, Any]) -> list[str] | None:
+    """Those of the annotation's category, or None if the file names no joints at all."""
+    if not any(category.get("keypoints") for category in categories.values()):
+        return None
+    if "category_id" not in entry and len(categories) == 1:
+        (category,) = categories.values()
+    elif (category := categories.get(str(entry["category_id"]))) is None:
+        raise ValueError(f"no category has the id {entry['category_id']!r}.")
+    names = category.get("keypoints") or []
+    if len(set(names)) < len(names):
+        raise ValueError("its category gives two joints the same name.")
+    return names
 
 
 def _coco_joints(entry: Any, order: list[str] | None, joints: Sequence[str]) -> Any:
@@ -139,6 +198,7 @@ def _coco_joints(entry: Any, order: list[str] | None, joints: Sequence[str]) -> 
     flat, order = np.array(entry["keypoints"], float), order or list(joints)
     if flat.size != 3 * len(order):
         raise ValueError(f"{flat.size} numbers in keypoints, but {len(order)} joints need 3 each.")
+    order, joints = [*map(composed, order)], [*map(composed, joints)]
     if missing := [name for name in joints if name not in order]:
         raise ValueError(f"no joint {missing[0]!r} of skeleton.joints is among {', '.join(order)}.")
     rows = flat.reshape(-1, 3)[[order.index(name) for name in joints]]

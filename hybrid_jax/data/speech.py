@@ -1,25 +1,32 @@
-"""Corpora of speech: AN4, TIMIT, and manifests of users' own recordings. Also lexicons."""
+"""Corpora of speech: which kind a path holds, and those that are folders of recordings."""
 
-import csv
-import logging
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from hybrid_jax.data import archives, audio
-from hybrid_jax.data.files import read_bytes, read_lines
+from hybrid_jax.data import archives, audio, kaldi
+from hybrid_jax.data.files import read_bytes
+from hybrid_jax.data.lexicons import SILENCE, Lexicon, parse_lexicon
+from hybrid_jax.data.manifests import read_manifest
+from hybrid_jax.data.spelling import spoken_words
 from hybrid_jax.data.timed import Timed
+from hybrid_jax.data.utterances import Utterance
 from hybrid_jax.errors import UserError
 
-logger = logging.getLogger(__name__)
+__all__ = [
+    "PLOSIVES",
+    "SILENCE",
+    "TIMIT_FOLDING",
+    "Corpus",
+    "Lexicon",
+    "Utterance",
+    "parse_lexicon",
+    "read_corpus",
+]
 
-SILENCE = "SIL"
-_COLUMNS = ("path", "transcript", "speaker")
-Lexicon = dict[str, list[tuple[str, ...]]]
-
+_TIMIT_RATE = 16000  # its times are numbers of samples
+_TIMED_LINE = re.compile(r"\s*[0-9.]+\s+[0-9.]+\s+[^\s0-9].*")
 _CORE_TEST = """mdab0 mwbt0 felc0 mtas1 mwew0 fpas0 mjmp0 mlnt0 fpkt0 mlll0 mtls0 fjlm0 mbpm0 mklt0
 fnlp0 mcmj0 mjdh0 fmgd0 mgrt0 mnjm0 fdhc0 mjln0 mpam0 fmld0""".split()
 # Lee and Hon (1989). The glottal stop q is left out.
@@ -34,17 +41,6 @@ TIMIT_FOLDING = {"q": None} | {
 PLOSIVES = ("p", "t", "k", "b", "d", "g", "dx")
 
 
-class Utterance(NamedTuple):
-    """A recording, with its words or else its timed phones. `place` names it in messages."""
-
-    name: str
-    place: str
-    content: Callable[[], bytes]
-    speaker: str = ""
-    words: tuple[str, ...] | None = None
-    phones: tuple[Timed, ...] | None = None
-
-
 class Corpus(NamedTuple):
     """A corpus's own splits and lexicon, where it has them."""
 
@@ -53,24 +49,79 @@ class Corpus(NamedTuple):
     lexicon: Lexicon | None = None
 
 
-def read_corpus(path: Path) -> Corpus:
-    """An audio file, a manifest, or AN4 or TIMIT as a folder, a .tar.gz or a .zip."""
-    if path.suffix.lower() in (".mp3", ".m4a", ".ogg", ".opus", ".aac"):
-        raise UserError(f"{path}: convert it to one of {', '.join(audio.SUFFIXES)}.")
-    if path.suffix.lower() in audio.SUFFIXES:
+def read_corpus(path: Path, encoding: str = "utf-8") -> Corpus:
+    """An audio file, a manifest, a Kaldi or Common Voice folder, or a folder or archive of audio.
+
+    The last may be AN4 or TIMIT. `encoding` is that of manifests and transcripts.
+    """
+    if path.name == kaldi.INDEX or (path / kaldi.INDEX).is_file():
+        return Corpus(kaldi.read_kaldi(path if path.is_dir() else path.parent, encoding), [])
+    if (path / "clips").is_dir() and (path / "train.tsv").is_file():  # Common Voice
+        test = read_manifest(path / "test.tsv", encoding) if (path / "test.tsv").exists() else []
+        return Corpus(read_manifest(path / "train.tsv", encoding), test)
+    if archives.holds_files(path):
+        return _from_files(path, archives.files(path), encoding)
+    if path.suffix.lower() in audio.SUFFIXES + audio.UNREADABLE:
+        _check_readable(str(path))
         return Corpus([Utterance(path.stem, str(path), partial(read_bytes, path))], [])
-    if not archives.holds_files(path):
-        return Corpus(read_manifest(path), [])
+    return Corpus(read_manifest(path, encoding), [])
+
+
+def _check_readable(name: str) -> None:
+    if name.lower().endswith(audio.UNREADABLE):
+        raise UserError(f"{name}: convert it to WAV, FLAC, MP3, OGG or Opus.")
+
+
+def _from_files(path: Path, files: archives.Files, encoding: str) -> Corpus:
+    # Copies of AN4 and TIMIT differ in the case of their names.
     top = f"{path.name}/" if path.is_dir() else ""
-    files = {(top + name).lower(): content for name, content in archives.files(path).items()}
+    lowered = {(top + name).lower(): content for name, content in files.items()}
     try:
-        if any(name.endswith("etc/an4.dic") for name in files):
-            return _an4(path, files)
-        if any(name.endswith(".phn") for name in files):
-            return _timit(path, files)
+        if any(name.endswith("etc/an4.dic") for name in lowered):
+            return _an4(path, lowered)
+        if any(name.endswith(".phn") for name in lowered):
+            return _timit(path, lowered)
     except KeyError as error:
         raise UserError(f"{path} lacks {error.args[0]}.") from None
-    raise UserError(f"{path} holds neither AN4 nor TIMIT. List other recordings in a manifest.")
+    return Corpus(_beside_transcripts(path, files, encoding), [])
+
+
+def _beside_transcripts(path: Path, files: archives.Files, encoding: str) -> list[Utterance]:
+    """The Montreal Forced Aligner's layout, in which a recording's folder is its speaker."""
+    parts = {name: PurePosixPath(name) for name in sorted(files)}
+    texts = {(x.with_suffix(""), x.suffix.lower()): name for name, x in parts.items() if x.name}
+    utterances: dict[PurePosixPath, Utterance] = {}
+    for name, file in parts.items():
+        _check_readable(place := f"{path}/{name}")
+        if file.suffix.lower() not in audio.SUFFIXES:
+            continue
+        if (stem := file.with_suffix("")) in utterances:
+            raise UserError(f"{utterances[stem].place} and {place} have one name. Keep only one.")
+        text = texts.get((stem, ".lab")) or texts.get((stem, ".txt"))
+        words = _transcript(files[text](), f"{path}/{text}", encoding) if text else None
+        speaker = "/".join(file.parent.parts)
+        utterances[stem] = Utterance(str(stem), place, files[name], speaker, words)
+    if not utterances:
+        raise UserError(f"{path} holds no audio files.")
+    return list(utterances.values())
+
+
+def _transcript(content: bytes, place: str, encoding: str) -> tuple[str, ...]:
+    try:
+        text = content.decode(encoding).removeprefix("\ufeff")
+        if "\0" in text:  # as in UTF-16
+            raise UnicodeError
+    except UnicodeError:
+        raise UserError(
+            f"{place} is not {encoding} text. Name its encoding in data.encoding."
+        ) from None
+    lines = text.strip().splitlines()
+    if lines[1:] and all(map(_TIMED_LINE.fullmatch, lines)):
+        raise UserError(
+            f"{place}, line 1: these are timed labels, and a transcript has only words. "
+            "Timed phones go in data.alignments, as CTM."
+        )
+    return spoken_words(text)
 
 
 def _lines(files: archives.Files, name: str) -> list[str]:
@@ -78,7 +129,9 @@ def _lines(files: archives.Files, name: str) -> list[str]:
 
 
 def _an4(path: Path, files: archives.Files) -> Corpus:
-    root = next(name for name in files if name.endswith("etc/an4.dic")).removesuffix("etc/an4.dic")
+    root, *others = (x.removesuffix("etc/an4.dic") for x in files if x.endswith("etc/an4.dic"))
+    if others:
+        raise UserError(f"{path} holds several copies of AN4. Name the folder of one.")
 
     def split(name: str) -> list[Utterance]:
         ids, texts = (
@@ -113,7 +166,7 @@ def _timit(path: Path, files: archives.Files) -> Corpus:
             continue
         try:
             rows = map(str.split, _lines(files, name))
-            phones = tuple(Timed(int(start) / 16000, int(end) / 16000, x) for start, end, x in rows)
+            phones = tuple(Timed(int(a) / _TIMIT_RATE, int(b) / _TIMIT_RATE, x) for a, b, x in rows)
         except ValueError:
             raise UserError(
                 f"{place}: each line must be a first sample, an end and a phone."
@@ -122,71 +175,9 @@ def _timit(path: Path, files: archives.Files) -> Corpus:
         sound = next(filter(files.__contains__, sounds), sounds[0])
         utterance = Utterance(f"{speaker}_{file.stem}", place, files[sound], speaker, None, phones)
         (corpus.test if is_test else corpus.train).append(utterance)
+    if not corpus.train + corpus.test:
+        raise UserError(
+            f"{path} has .phn files, but not TIMIT's. List its recordings in a manifest, and give "
+            "their timed phones in data.alignments."
+        )
     return corpus
-
-
-def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:
-    """Each line's place and fields. A quote never spans lines, so a stray one swallows nothing."""
-    comma = ".csv" in map(str.lower, path.suffixes)
-    for number, line in enumerate(read_lines(path), 1):
-        place = f"{path}, line {number}"
-        try:
-            row = (
-                next(csv.reader([line], skipinitialspace=True, strict=True))
-                if comma
-                else line.split("\t")
-            )
-        except csv.Error as error:
-            raise UserError(f"{place}: bad quoting ({error}).") from None
-        if any(fields := [field.strip() for field in row]):
-            yield place, fields
-
-
-def read_manifest(path: Path) -> list[Utterance]:
-    """Lines of path, transcript and speaker, separated by tabs or, in a .csv, by commas.
-
-    The last two are optional. A first line with those names is a header, in any order. Paths are
-    relative to the manifest.
-    """
-    utterances, columns, width = [], list(_COLUMNS), 0
-    for place, row in _rows(path):
-        names = [field.lower() for field in row]
-        if not width and "path" in names and not names[0].endswith(audio.SUFFIXES):
-            columns, width = names, len(row)
-            if others := [name for name in names if name not in _COLUMNS]:
-                logger.warning("%s: only %s are read, not %s.", place, _COLUMNS, others)
-            continue
-        width = width or min(len(row), len(columns))
-        if len(row) != width:
-            expected = ", ".join(columns[:width])
-            raise UserError(f"{place}: {len(row)} fields where {width} are expected ({expected}).")
-        fields = dict(zip(columns, row, strict=False))
-        listed = fields["path"].replace("\\", "/")
-        file = path.parent / os.path.expanduser(listed)
-        words = tuple(fields["transcript"].split()) if "transcript" in fields else None
-        name, content = os.path.splitext(listed)[0], partial(read_bytes, file, f"{place}: ")
-        speaker = fields.get("speaker", "")
-        utterances.append(Utterance(name, f"{place} ({file.name})", content, speaker, words))
-    if not utterances:
-        raise UserError(f"{path} lists no recordings.")
-    return utterances
-
-
-def parse_lexicon(lines: Iterable[str], source: Path) -> Lexicon:
-    """Lines of a word and its phones. An alternative repeats the word, or writes it as WORD(2)."""
-    lexicon: Lexicon = {}
-    spellings: dict[str, str] = {}  # entries that differ in case are one word
-    for number, line in enumerate(lines, 1):
-        if not line.strip() or line.startswith((";;;", "# ")):
-            continue
-        word, *phones = line.split(" #")[0].split()
-        if phones and re.fullmatch(r"\d\.\d+", phones[0]):  # Kaldi's probability of the entry
-            del phones[0]
-        if not phones:
-            raise UserError(f"{source}, line {number}: {word!r} has no phones.")
-        word = re.sub(r"(?<=.)\(\d+\)$", "", word)
-        entry = tuple(SILENCE if phone.upper() == SILENCE else phone for phone in phones)
-        lexicon.setdefault(spellings.setdefault(word.casefold(), word), []).append(entry)
-    if not lexicon:
-        raise UserError(f"{source} has no words.")
-    return lexicon

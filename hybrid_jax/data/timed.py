@@ -1,5 +1,6 @@
 """Labels with times, and their file formats: CTM and Praat's TextGrid."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,7 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hybrid_jax.data.files import read_lines
+from hybrid_jax.data.spelling import composed
 from hybrid_jax.errors import UserError
+
+_ROUNDING = 0.021  # seconds by which labels may overlap, where their times have two decimals
 
 
 class Timed(NamedTuple):
@@ -24,28 +28,49 @@ def ctm_name(name: str) -> str:
 
 
 def ctm_lines(name: str, labels: Iterable[Timed]) -> list[str]:
-    """Name, channel, start, duration and label."""
+    """Name, channel, start, duration and label. Times have a third decimal only if they need it."""
+
+    def written(seconds: float) -> str:
+        return f"{seconds:.3f}".removesuffix("0")
+
     return [
-        f"{ctm_name(name)} 1 {start:.2f} {end - start:.2f} {label}" for start, end, label in labels
+        f"{ctm_name(name)} 1 {written(start)} {written(end - start)} {label}"
+        for start, end, label in labels
     ]
 
 
-def read_ctm(path: Path) -> dict[str, list[Timed]]:
-    """Each recording's labels, in order of time."""
-    recordings: dict[str, list[Timed]] = {}
-    for number, line in enumerate(read_lines(path), 1):
-        if line.strip() and not line.startswith(";;"):
-            try:
-                name, _, start, duration, label, *_ = line.split()
-                timed = Timed(float(start), float(start) + float(duration), label)
-                if not 0 <= timed.start <= timed.end < math.inf:
-                    raise ValueError
-            except ValueError:
+def read_ctm(path: Path, encoding: str = "utf-8") -> dict[str, list[Timed]]:
+    """Each recording's labels, in order of time. They must be one track, on one channel."""
+    tracks: dict[str, list[tuple[Timed, int]]] = {}  # with the numbers of their lines
+    channels: dict[str, str] = {}
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        if not line.strip() or line.lstrip().startswith(";;"):
+            continue
+        try:
+            name, channel, start, duration, label, *_ = line.split()
+            timed = Timed(float(start), float(start) + float(duration), composed(label))
+            if not 0 <= timed.start <= timed.end < math.inf:
+                raise ValueError
+        except ValueError:
+            raise UserError(
+                f"{path}, line {number}: not name, channel, start, duration, label."
+            ) from None
+        if (first := channels.setdefault(name, channel)) != channel:
+            raise UserError(
+                f"{path}, line {number}: {name} has labels on the channels {first} and {channel}, "
+                "but a recording's channels are averaged. Save each as a recording of its own, "
+                "and use those names in data.alignments."
+            )
+        tracks.setdefault(name, []).append((timed, number))
+    for track in tracks.values():
+        track.sort()
+        for (before, other), (after, number) in itertools.pairwise(track):
+            if before.end - after.start > _ROUNDING:
                 raise UserError(
-                    f"{path}, line {number}: not name, channel, start, duration, label."
-                ) from None
-            recordings.setdefault(name, []).append(timed)
-    return {name: sorted(labels) for name, labels in recordings.items()}
+                    f"{path}, line {number}: it overlaps line {other}. "
+                    "data.alignments has one label at a time, with its start and its duration."
+                )
+    return {name: [timed for timed, _ in track] for name, track in tracks.items()}
 
 
 def textgrid(tiers: Mapping[str, Sequence[Timed]], duration: float) -> str:

@@ -7,6 +7,8 @@ import shutil
 import numpy as np
 import pytest
 import scipy.io
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from hybrid_jax.data import images
@@ -80,3 +82,52 @@ def test_both_lsp_layouts_from_a_file_a_folder_and_an_archive(tmp_path):
     (folder / "images/im2.jpg").unlink()
     with pytest.raises(UserError, match="labels 2 images, but there are 1"):
         read_people(folder, "abcd")
+
+
+def test_three_joints_are_told_from_x_y_and_a_flag_or_refused(tmp_path):
+    (tmp_path / "1.jpg").touch()
+    table = np.array([[10.0, 20, 30], [40, 50, 60], [1, 1, 1]])[..., None]
+    for layout in table, table.swapaxes(0, 1):
+        scipy.io.savemat(tmp_path / "joints.mat", {"joints": layout})
+        assert read_people(tmp_path, "abc")[0].joints.tolist() == [[10, 40], [20, 50], [30, 60]]
+    scipy.io.savemat(tmp_path / "joints.mat", {"joints": table + 5})
+    with pytest.raises(UserError, match="either of its first two axes"):
+        read_people(tmp_path, "abc")
+
+
+@pytest.mark.parametrize("names", [("ann.jpg", "Bo.jpg"), ("1.jpg", "01.png"), ("a", "a2", "a10")])
+def test_images_whose_order_is_unclear_are_refused(tmp_path, names):
+    for name in names:
+        (tmp_path / (name if "." in name else f"{name}.jpg")).touch()
+    scipy.io.savemat(tmp_path / "joints.mat", {"joints": np.ones((3, 2, len(names)))})
+    with pytest.raises(UserError, match="could come first"):
+        read_people(tmp_path, "ab")
+
+
+@given(
+    order=st.permutations(["nose", "ear", "\xe9paule"]),
+    ids=st.sampled_from([{"category_id": 1}, {"category_id": "1", "image_id": "7"}, {}]),
+    nested=st.booleans(),
+)
+def test_any_order_of_joints_and_spelling_of_ids(tmp_path_factory, order, ids, nested):
+    rows = [[len(name), 9, 2] for name in order]
+    entry = {"image_id": 7, "keypoints": rows if nested else np.ravel(rows).tolist()} | ids
+    document = COCO | {"categories": [{"id": 1, "keypoints": order}], "annotations": [entry]}
+    (path := tmp_path_factory.getbasetemp() / "any.json").write_text(json.dumps(document))
+    assert read_people(path, ["e\u0301paule", "ear"])[0].joints.tolist() == [[6, 9], [3, 9]]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"images": [*COCO["images"], {"id": 7, "file_name": "b.png"}]}, "two images have the id"),
+        ({"images": []}, "annotation 3: no image has the id 7"),
+        ({"categories": [{"id": 2, "keypoints": ["ear"]}]}, "annotation 3: no category has the id"),
+        ({"categories": [{"id": 1, "keypoints": ["ear"] * 3}]}, "two joints the same name"),
+        ({"annotations": [{"image_id": 7, "keypoints": [0.2, 0.5, 2] * 3}]}, "in pixels"),
+    ],
+)
+def test_a_coco_file_that_could_be_misread_is_refused(tmp_path, change, message):
+    (tmp_path / "k.json").write_text(json.dumps(COCO | change))
+    with pytest.raises(UserError, match=message):
+        read_people(tmp_path / "k.json", ["ear"])

@@ -1,6 +1,8 @@
 """What a recogniser makes of audio and lexicons before any network sees them."""
 
+import dataclasses
 import io
+import json
 
 import numpy as np
 import pytest
@@ -8,7 +10,10 @@ import soundfile
 
 import hybrid_jax as hj
 from hybrid_jax.data.speech import Utterance
+from hybrid_jax.data.timed import Timed
+from hybrid_jax.errors import UserError
 from hybrid_jax.structures.state_graph import speech as graphs
+from hybrid_jax.tasks.speech.data import SpeechData
 from hybrid_jax.tasks.speech.features import Features
 from hybrid_jax.tasks.speech.inventory import Inventory
 
@@ -82,3 +87,32 @@ def test_a_pronunciation_is_weighed_by_its_probability(build, states):
 
     rare, twice = graphs.Pronunciation([2], 0.25), graphs.Pronunciation([2], 0.1)
     assert paths([1], [2]) - paths([1], rare, twice) == pytest.approx(0.75, abs=1e-5)
+
+
+def saying(text):
+    return Utterance("a", "a", bytes, words=tuple(text.split()))
+
+
+def test_a_lexicon_in_any_encoding_keeps_its_probabilities_in_the_run(tmp_path):
+    (tmp_path / "m.tsv").write_text("a.wav\td\xe9j\xe0\nb.wav\tD\xc9J\xc0\n", "latin-1")
+    (tmp_path / "l").write_text(";;; x\nD\xc9J\xc0  0.25 A\nD\xc9J\xc0(1)  1 B A\n", "latin-1")
+    data = SpeechData(train=tmp_path / "m.tsv", lexicon=tmp_path / "l", encoding="latin-1")
+    splits = data.splits()
+    stored = json.dumps(dataclasses.asdict(Inventory.of(splits.train, splits.lexicon)))
+    (entries,) = Inventory(**json.loads(stored)).transcript(saying("de\u0301ja\u0300"))
+    assert [(x, x.probability) for x in entries] == [([2, 1], 1), ([1], 0.25)]
+
+
+def test_letters_are_the_same_in_any_unicode_form():
+    new = Inventory.of([saying("E\u0301te\u0301 - \xe9t\xe9")], None)
+    assert (new.phones, new.words) == (["SIL", "t", "\xe9"], ["\xe9t\xe9"])
+    assert new.transcript(saying("e\u0301t\xe9! -")) == [[[2, 1, 2]], [[0]]]
+    old = Inventory(phones=["SIL", "'", "e", "\u0301"], lexicon={}, words=["e\u0301'"])
+    assert old.transcript(saying("e\u0301' \xe9'")) == [[[2, 3, 1]]] * 2
+
+
+def test_timed_phones_that_outlast_their_audio_are_refused():
+    one = recording(word(0))
+    late = one._replace(utterance=one.utterance._replace(phones=(Timed(0, 600, "a"),)))
+    with pytest.raises(UserError, match=r"lasts 0\.6 seconds, but its phones end at 600"):
+        Inventory.of([one.utterance], None).frame_phones(late, 0.01)

@@ -20,7 +20,7 @@ from hybrid_jax.data.speech import (
 from hybrid_jax.data.timed import Timed, ctm_name, read_ctm
 from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.splits import Sources
-from hybrid_jax.training.sections import Location
+from hybrid_jax.training.sections import Encoding, Location
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +40,12 @@ class SpeechData(Sources):
     lexicon: Location | None = Field(
         None, description="Without one, a word's phones are its letters."
     )
+    lexicon_numbers: int | None = Field(
+        None,
+        ge=0,
+        description="How many numbers stand between a word and its phones, if that is unclear.",
+    )
+    encoding: Encoding = Field("utf-8", description="Of manifests, transcripts and the lexicon.")
     pronunciations: Literal["all", "first"] = Field(
         "all", description="Those that training may use."
     )
@@ -54,7 +60,7 @@ class SpeechData(Sources):
 
     def read(self, path: Path, *, whole: bool = False) -> list[Utterance]:
         """A file's utterances. Of a corpus with its own test set, only that unless `whole`."""
-        corpus = read_corpus(path)
+        corpus = read_corpus(path, self.encoding)
         utterances = corpus.train + corpus.test if whole else corpus.test or corpus.train
         return list(map(self._relabelled, utterances))
 
@@ -62,7 +68,7 @@ class SpeechData(Sources):
         """All the utterances. Development speakers are split from train if there is no data.dev."""
         train_path, dev_path, test_path = self.path("train"), self.path("dev"), self.path("test")
         assert train_path is not None
-        corpus = read_corpus(train_path)
+        corpus = read_corpus(train_path, self.encoding)
         train, test = (list(map(self._relabelled, part)) for part in (corpus.train, corpus.test))
         if self.fold is not None:
             speakers = _speakers(train)
@@ -83,7 +89,9 @@ class SpeechData(Sources):
             count = min(max(round(self.dev_fraction * len(speakers)), 1), len(speakers) - 1)
             train, dev = _hold_out(train, speakers[:count])
         lexicon = (
-            parse_lexicon(read_lines(self.lexicon), self.lexicon)
+            parse_lexicon(
+                read_lines(self.lexicon, self.encoding), self.lexicon, self.lexicon_numbers
+            )
             if self.lexicon
             else corpus.lexicon
         )
@@ -109,7 +117,7 @@ class SpeechData(Sources):
     def _aligned(self, utterances: list[Utterance]) -> list[Utterance]:
         if self.alignments is None:
             return utterances
-        timed = read_ctm(self.alignments)
+        timed = read_ctm(self.alignments, self.encoding)
         for utterance in utterances:
             if ctm_name(utterance.name) not in timed:
                 raise UserError(f"{self.alignments} has no phones for {utterance.name}.")

@@ -54,10 +54,7 @@ class Decoding:
     @cached_property
     def _word_loop(self) -> graphs.SpeechGraph:
         inventory = self.inventory
-        lexicon = [
-            [inventory.numbered(phones, word) for phones in inventory.spellings(word, word)]
-            for word in inventory.words
-        ]
+        lexicon = [inventory.pronunciations(word, word) for word in inventory.words]
         topology = self.system.topology(inventory)
         return graphs.word_loop(topology, lexicon, inventory.silence, inventory.word_counts)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from hybrid_jax.data.metrics import error_rates
 from hybrid_jax.data.speech import Utterance
+from hybrid_jax.data.spelling import folded
 from hybrid_jax.tasks.protocol import Report
 from hybrid_jax.tasks.speech.decoders import Decoding, Unit
 from hybrid_jax.tasks.speech.engine import Engine, load
@@ -27,7 +28,7 @@ class Gold:
         self.decoding, self.name, engine = decoding, name, decoding.engine
         self.references = {
             "phones": [engine.inventory.reference(x) for x in utterances],
-            "words": [[word.casefold() for word in x.words or ()] for x in utterances],
+            "words": [[folded(word) for word in x.words or ()] for x in utterances],
         }
         recordings = engine.settings.features.recordings(
             utterances, cached=True, even_pauses=engine.inventory.even_pauses
@@ -41,9 +42,7 @@ class Gold:
             for timed in self.decoding.recognise(self.corpus, decoder, unit, scale)
         )
         scored = (
-            self.decoding.inventory.scored
-            if unit == "phones"
-            else lambda x: [w.casefold() for w in x]
+            self.decoding.inventory.scored if unit == "phones" else lambda x: [folded(w) for w in x]
         )
         return error_rates(METRICS[unit], self.references[unit], list(map(scored, found)))
 

@@ -162,7 +162,8 @@ class SpeechExperiment:
         return {}
 
     def fingerprint(self) -> dict[str, str]:
-        digests = {"lexicon": hashlib.sha256(repr(self.inventory.lexicon).encode()).hexdigest()}
+        lexicon = f"{self.inventory.lexicon}{self.inventory.probabilities or ''}"
+        digests = {"lexicon": hashlib.sha256(lexicon.encode()).hexdigest()}
         splits: dict[str, Any] = {"train": self, "dev": self.dev, "test": self.test}
         for name, split in splits.items():
             state = hashlib.sha256()

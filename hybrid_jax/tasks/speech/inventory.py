@@ -1,6 +1,7 @@
 """What a recogniser knows beside its weights: phones, words, and counts from training."""
 
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hybrid_jax.data.lexicons import probability
 from hybrid_jax.data.speech import SILENCE, TIMIT_FOLDING, Lexicon, Utterance
+from hybrid_jax.data.spelling import composed, folded, sounded_letters
 from hybrid_jax.data.timed import Timed
 from hybrid_jax.errors import UserError
 from hybrid_jax.structures.state_graph import speech as graphs
@@ -20,6 +23,7 @@ from hybrid_jax.training import devices, hosts
 logger = logging.getLogger(__name__)
 
 _LARGEST_LOOP = 2000  # words
+_OVERRUN = 0.5  # seconds by which timed phones may outlast their audio
 
 
 @dataclass
@@ -38,22 +42,28 @@ class Inventory:
     scales: dict[str, float] = field(default_factory=dict)  # acoustic, tuned for per and for wer
     # A run from before a field existed has its default, and so behaves as it was trained to.
     even_pauses: bool = False  # whether zeros and long pauses are levelled, and not averaged
+    only_sounded: bool = False  # whether punctuation and silent marks are left out of spellings
+    # Of each pronunciation, for the words that have one whose probability is not 1.
+    probabilities: dict[str, list[float]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, utterances: Sequence[Utterance], lexicon: Lexicon | None) -> "Inventory":
         """The phones and words of a new run. `count` adds the statistics."""
-        new = partial(cls, even_pauses=True)
+        new = partial(cls, even_pauses=True, only_sounded=True)
         if all(x.words is None for x in utterances):
             return new(sorted({p.label for x in utterances for p in x.phones or ()}), {}, [])
-        heard = sorted({word.lower() for x in utterances for word in x.words or ()})
+        heard = sorted({composed(word.lower()) for x in utterances for word in x.words or ()})
         if not lexicon:
-            return new([SILENCE, *sorted(set("".join(heard)))], {}, heard)
+            letters = {letter for word in heard for letter in sounded_letters(word)}
+            return new([SILENCE, *sorted(letters)], {}, list(filter(sounded_letters, heard)))
 
         def phones_of(words: Iterable[str]) -> set[str]:
             return {phone for word in words for entry in lexicon[word] for phone in entry}
 
         stored = {word: list(map(list, entries)) for word, entries in lexicon.items()}
         inventory = new([SILENCE, *sorted(phones_of(lexicon) - {SILENCE})], stored, [])
+        chances = {word: list(map(probability, entries)) for word, entries in lexicon.items()}
+        inventory.probabilities = {word: x for word, x in chances.items() if min(x) < 1}
         trained = set(map(inventory.entry, heard)) & set(lexicon)
         known = phones_of(trained) | {SILENCE}
         # A word with a phone that training never has would only ever be a wrong answer.
@@ -78,8 +88,8 @@ class Inventory:
         self.mean, self.deviation = np.array(
             [mean, np.sqrt(np.maximum(square - mean**2, 1e-6))]
         ).tolist()
-        said = Counter(word.casefold() for x in recordings for word in x.utterance.words or ())
-        self.word_counts = [said[word.casefold()] + 1 for word in self.words]
+        said = Counter(folded(word) for x in recordings for word in x.utterance.words or ())
+        self.word_counts = [said[folded(word)] + 1 for word in self.words]
         sequences: Counter[tuple[int, ...]] = Counter()
         for recording in recordings:
             words = [entries[0] for entries in self.transcript(recording.utterance)]
@@ -113,29 +123,45 @@ class Inventory:
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
-        return {phone: number for number, phone in enumerate(self.phones)}
+        return {composed(phone): number for number, phone in enumerate(self.phones)}
 
     @cached_property
     def _folded(self) -> dict[str, str]:
-        return {word.casefold(): word for word in self.lexicon}
+        return {folded(word): word for word in self.lexicon}
 
     def entry(self, word: str) -> str:
-        """The word as the lexicon has it, whatever its case."""
-        return word if word in self.lexicon else self._folded.get(word.casefold(), word)
+        """The word as the lexicon has it, whatever its case and Unicode form."""
+        return word if word in self.lexicon else self._folded.get(folded(word), word)
 
     def spellings(self, word: str, place: str) -> Sequence[Sequence[str]]:
         """A word's pronunciations."""
         if not self.lexicon:
-            return [list(word.lower())]
+            return [self._letters(word)]
         if self.entry(word) not in self.lexicon:
             raise UserError(f"{place}: the word {word!r} is not in the lexicon.")
         return self.lexicon[self.entry(word)]
 
+    def _letters(self, word: str) -> list[str]:
+        if self.only_sounded:
+            return sounded_letters(word) or [SILENCE]
+        # An older run has the letters of its training text, in whichever form that was.
+        forms = [word.lower(), composed(word.lower()), unicodedata.normalize("NFD", word.lower())]
+        return list(next(filter(set(self.phones).issuperset, forms), forms[0]))
+
     def numbered(self, phones: Sequence[str], place: str) -> list[int]:
         for phone in phones:
-            if phone not in self._numbers:
+            if composed(phone) not in self._numbers:
                 raise UserError(f"{place}: the model has no phone {phone!r}.")
-        return [self._numbers[phone] for phone in phones]
+        return [self._numbers[composed(phone)] for phone in phones]
+
+    def pronunciations(self, word: str, place: str) -> list[list[int]]:
+        """A word's pronunciations as numbers, with the probabilities that graphs weigh them by."""
+        spellings = self.spellings(word, place)
+        chances = self.probabilities.get(self.entry(word), [1.0] * len(spellings))
+        return [
+            graphs.Pronunciation(self.numbered(phones, place), chance)
+            for phones, chance in zip(spellings, chances, strict=True)
+        ]
 
     def _spoken(self, utterance: Utterance) -> list[Sequence[Sequence[str]]]:
         """Each word's pronunciations. Phones alone count as one word."""
@@ -149,9 +175,10 @@ class Inventory:
 
     def transcript(self, utterance: Utterance) -> list[list[list[int]]]:
         """Each word's pronunciations, as numbers."""
-        return [
-            [self.numbered(x, utterance.place) for x in word] for word in self._spoken(utterance)
-        ]
+        place = utterance.place
+        if self.words and utterance.words is not None:
+            return [self.pronunciations(word, place) for word in utterance.words]
+        return [[self.numbered(x, place) for x in word] for word in self._spoken(utterance)]
 
     def reference(self, utterance: Utterance) -> list[str]:
         """The phones against which errors are counted: each word's first pronunciation."""
@@ -161,7 +188,7 @@ class Inventory:
         """Phones as they are scored: without silence between words, and TIMIT's 61 as 39."""
         if self.words:
             return [phone for phone in phones if phone != SILENCE]
-        return [folded for phone in phones if (folded := TIMIT_FOLDING.get(phone, phone))]
+        return [kept for phone in phones if (kept := TIMIT_FOLDING.get(phone, phone))]
 
     def frame_phones(self, recording: Recording, step: float) -> list[tuple[int, int]]:
         """(phone, frames) in order, covering the recording. A phone with no frame is left out."""
@@ -172,6 +199,11 @@ class Inventory:
                 "Give data.alignments."
             )
         timed = list(utterance.phones)
+        if timed[-1].end > recording.seconds + _OVERRUN:
+            raise UserError(
+                f"{utterance.place} lasts {recording.seconds:g} seconds, but its phones end at "
+                f"{timed[-1].end:g}. The times of data.alignments are seconds from its start."
+            )
         if self.words:  # a CTM file may leave silence out
             gaps = zip(
                 [0, *(x.end for x in timed)],
