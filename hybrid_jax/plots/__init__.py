@@ -3,6 +3,7 @@
 from hybrid_jax.plots.figure import png
 from hybrid_jax.plots.inference import alignment, marginals, poses, reliability, transitions
 from hybrid_jax.plots.results import comparison, convergence, learning_curve
+from hybrid_jax.plots.series import states
 
 __all__ = [
     "alignment",
@@ -13,5 +14,6 @@ __all__ = [
     "png",
     "poses",
     "reliability",
+    "states",
     "transitions",
 ]

@@ -149,7 +149,8 @@ def test_an_unvisited_state_keeps_its_parameters():
 def test_counting_recovers_the_model_that_generated_the_data(kind):
     hmm = hj.HMM(START, TRANSITIONS, EMISSIONS[kind])
     states, observations = hmm.generate(KEY, 3000, 20)
-    counted = hj.estimators.count_hmm(observations, states, 3, covariance="full")
+    options = {"covariance": "full"} if kind == "full" else {}
+    counted = hj.estimators.count_hmm(observations, states, 3, **options)
     jax.tree.map(lambda a, b: close(a, b, 0.04), counted, hmm)
 
 
