@@ -12,14 +12,14 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from hybrid_jax.structures import checks
 from hybrid_jax.structures.arrays import nonempty, shifted
+from hybrid_jax.structures.backends import derivatives
 from hybrid_jax.structures.calls import public
+from hybrid_jax.structures.lattice import Lattice
 from hybrid_jax.structures.logspace import (
     clip_value,
     freeze_forbidden,
     is_invalid,
-    log_add,
     logsumexp,
-    peak,
     spoil,
     unless_forbidden,
     valid,
@@ -127,33 +127,13 @@ def _arcs(logits: Array, labels: Array, inside: Array, blank: int) -> tuple[Arra
 def _lattice(
     blanks: Array, emissions: Array, frames: Array, sizes: Array, wrong: Array
 ) -> Float[Array, " batch"]:
-    """Sum over the [B, T, U + 1] lattice by anti-diagonals, whose cells are independent."""
+    """The loss, from the log-probabilities [B, T, U + 1] of each cell's two arcs."""
     blanks, emissions = nonempty(blanks), nonempty(emissions)
-    batch, length, width = blanks.shape
     wrong |= is_invalid(blanks).any((1, 2))
-    place = jnp.arange(width)[None]
-
-    def diagonals(x: Array) -> Float[Array, "steps batch width"]:
-        x = jnp.where((jnp.arange(length)[None] < frames[:, None])[..., None], valid(x), -jnp.inf)
-        rows = jnp.pad(x.swapaxes(1, 2), ((0, 0), (0, 0), (0, width)), constant_values=-jnp.inf)
-        steps = length + width - 1
-        # Re-cutting the padded rows one shorter delays row u by u steps.
-        skewed = jax.lax.collapse(rows, 1)[:, : width * steps].reshape(batch, width, steps)
-        return skewed.transpose(2, 0, 1)
-
-    def step(alpha: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
-        blank, emission, active = inputs
-        new = log_add(alpha + blank, shifted(alpha + emission, -1, 1, -jnp.inf))
-        new = jnp.where(place <= sizes[:, None], new, -jnp.inf)
-        shift = jnp.where(active, peak(new, 1), 0)
-        return jnp.where(active, new - shift, alpha), shift[:, 0]
-
-    active = jnp.arange(length + width - 1)[:, None, None] < (frames + sizes)[None, :, None]
-    first = jnp.broadcast_to(jnp.where(place == 0, 0, -jnp.inf), (batch, width)).astype(
-        blanks.dtype
-    )
-    alpha, shifts = jax.lax.scan(step, first, (diagonals(blanks), diagonals(emissions), active))
-    score = jnp.where(place == sizes[:, None], alpha, 0).sum(1) + shifts.sum(0)
+    kept = (jnp.arange(blanks.shape[1])[None] < frames[:, None])[..., None]
+    blanks, emissions = (jnp.where(kept, valid(x), -jnp.inf) for x in (blanks, emissions))
+    lattice = Lattice(blanks, emissions, frames, jnp.clip(sizes, 0, blanks.shape[2] - 1))
+    score = derivatives.log_partition("lattice", lattice)
     return spoil(unless_forbidden(clip_value(-score), score), wrong)
 
 

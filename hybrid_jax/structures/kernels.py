@@ -15,14 +15,27 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import jaxlib
 import numpy as np
+from jax.extend import core
 from jaxtyping import Array
 
 from hybrid_jax.structures import logspace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_TESTED = ("0.10.", "0.11.", "0.12.")  # the attribute is not a documented one
+# The attribute is not a documented one, so it is used only with releases of XLA that passed
+# tests/structures/test_kernels.py.
+TESTED_RELEASES = ("0.10.2",)
+
+# What a kernel is known to be able to hold. A loop with anything else stays a plain one.
+_OPERATIONS = frozenset(
+    """abs add and argmax bitcast_convert_type broadcast_in_dim clamp concatenate
+    convert_element_type copy div dynamic_slice dynamic_update_slice eq exp gather ge gt iota
+    is_finite le log lt max min mul ne neg not optimization_barrier or pad reduce reduce_and
+    reduce_or rem reshape rev select_n shift_left shift_right_arithmetic sign slice squeeze
+    stop_gradient sub transpose xor as_one_kernel custom_jvp_call jit scan while""".split()
+)
 
 
 def available(arrays: Any) -> bool:
@@ -30,7 +43,7 @@ def available(arrays: Any) -> bool:
 
     It cannot exchange their parts between devices, nor pass `shard_map`'s check of what varies.
     """
-    if jax.default_backend() != "cpu" or not jax.__version__.startswith(_TESTED):
+    if jaxlib.__version__ not in TESTED_RELEASES:
         return False
     types = map(jax.typeof, jax.tree.leaves(arrays))
     return all(
@@ -42,21 +55,23 @@ def available(arrays: Any) -> bool:
 
 @cache
 def _marker() -> Callable[[Array], Array]:
-    """Puts the attribute on the call that made an array, unless XLA is to partition the program.
+    """Puts the attribute on the call that made an array, if this XLA will run it whole on a CPU.
 
-    That is known only in lowering: `jit`'s own shardings do not show in the arrays' types.
+    That is known only in lowering: `jit`'s own shardings do not show in the arrays' types, and an
+    exported program may meet any release.
     """
     from jax.experimental.xla_metadata import set_xla_metadata
-    from jax.extend.core import Primitive
     from jax.interpreters import ad, batching, mlir
 
     def lower(context: Any, x: Any) -> Any:
-        if getattr(context.module_context.axis_context, "num_devices", 1) > 1:
+        module = context.module_context
+        partitioned = getattr(module.axis_context, "num_devices", 1) > 1
+        if partitioned or module.lowering_parameters.for_export or "cpu" not in module.platforms:
             return [x]
         mark = partial(set_xla_metadata, xla_cpu_small_call="true", inlineable="false")
         return mlir.lower_fun(mark, multiple_results=False)(context, x)
 
-    primitive = Primitive("as_one_kernel")
+    primitive = core.Primitive("as_one_kernel")
     primitive.def_impl(lambda x: x)
     primitive.def_abstract_eval(lambda x: x)
     batching.defvectorized(primitive)
@@ -65,13 +80,21 @@ def _marker() -> Callable[[Array], Array]:
     return primitive.bind
 
 
+def operations(jaxpr: core.Jaxpr) -> set[str]:
+    """The names of the primitives in a program, at any depth."""
+    names = {equation.primitive.name for equation in jaxpr.eqns}
+    return names.union(*map(operations, core.subjaxprs(jaxpr)))
+
+
 def as_one(function: Function) -> Function:
-    """The function, as one kernel where that is `available`."""
+    """The function, as one kernel where that is `available` and safe."""
 
     def call(*arguments: Any) -> Any:
         if not available(arguments):
             return function(*arguments)
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        if not operations(traced.jaxpr) <= _OPERATIONS:
+            return function(*arguments)
 
         @jax.jit
         def kernel(*operands: Any) -> Any:
@@ -156,6 +179,10 @@ class Loops(NamedTuple):
     def peak(self, x: Array, axis: int) -> Array:
         """The maximum as a constant to subtract (0 where all is -inf), with `axis` kept."""
         return (peak if self.fused else logspace.peak)(x, axis)
+
+    def argmax(self, x: Array, axis: int) -> Array:
+        """The first index of the maximum."""
+        return argmax(x, axis) if self.fused else jax.lax.argmax(x, axis, jnp.int32)
 
     def maximum(self, x: Array, axis: int) -> Array:
         """The maximum along an axis."""

@@ -1,14 +1,14 @@
 """The semi-Markov CRF: a distribution over ways to cut a sequence into typed segments."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from hybrid_jax.schemes import TagSet
-from hybrid_jax.structures import checks, traceback
+from hybrid_jax.structures import backends, checks, traceback
 from hybrid_jax.structures.arrays import (
     ahead,
     flatten,
@@ -16,31 +16,19 @@ from hybrid_jax.structures.arrays import (
     nonempty,
     pick,
     shifted,
-    skew,
     unflatten,
     with_rank,
     with_ranks,
 )
+from hybrid_jax.structures.backends import derivatives
 from hybrid_jax.structures.logspace import (
     freeze_forbidden,
     is_invalid,
-    logsumexp,
-    peak,
     spoil,
     valid,
 )
 from hybrid_jax.structures.protocol import Structure
-
-
-class _Flat(NamedTuple):
-    """One batch axis and at least one position, with zeros for unused and invalid potentials."""
-
-    segments: Float[Array, "batch positions lengths types"]
-    pairwise: Float[Array, "batch types types"]
-    start: Float[Array, "batch types"]
-    end: Float[Array, "batch types"]
-    kept: Bool[Array, "batch positions"]
-    invalid: Bool[Array, " batch"]
+from hybrid_jax.structures.segments import Segments, way_back
 
 
 class SemiMarkov(Structure):
@@ -129,27 +117,27 @@ class SemiMarkov(Structure):
 
     def score(self, labels: Int[Array, "*batch positions"]) -> Float[Array, "*batch"]:
         example, rows = label_rows(self.shape[:-2], labels)
-        return _score(self._flat(), example, rows).reshape(labels.shape[:-1])
+        return _score(*self._flat(), example, rows).reshape(labels.shape[:-1])
 
     def log_partition(self) -> Float[Array, "*batch"]:
-        flat = self._flat()
-        return spoil(_forward(flat, logsumexp)[0], flat.invalid).reshape(self.shape[:-2])
+        flat, invalid = self._flat()
+        return spoil(derivatives.log_partition("segments", flat), invalid).reshape(self.shape[:-2])
 
     def argmax(self) -> Int[Array, "*batch positions"]:
-        return unflatten(traceback.best(self._traceback(jnp.max)), self.shape[:-1])
+        return self._decode(lambda flat: backends.run("segments_argmax", flat))
 
     def top_k(self, k: int) -> Int[Array, "k *batch positions"]:
-        return unflatten(traceback.k_best(self._traceback(jnp.max), k), self.shape[:-1])
+        return self._decode(lambda flat: traceback.k_best(way_back(flat, best=True), k))
 
     def sample(self, key: PRNGKeyArray, n: int) -> Int[Array, "n *batch positions"]:
-        return unflatten(traceback.sample(self._traceback(logsumexp), key, n), self.shape[:-1])
+        return self._decode(lambda flat: traceback.sample(way_back(flat, best=False), key, n))
 
-    def _traceback(self, combine: Callable[[Array, int], Array]) -> traceback.Traceback:
-        flat = jax.lax.stop_gradient(self._flat())
-        total, endings = _forward(flat, combine)
-        return _way_back(flat, endings, (total > -jnp.inf) & ~flat.invalid)
+    def _decode(self, search: Callable[[Segments], Array]) -> Array:
+        flat, invalid = jax.lax.stop_gradient(self._flat())
+        return unflatten(traceback.unless(invalid, search(flat)), self.shape[:-1])
 
-    def _flat(self) -> _Flat:
+    def _flat(self) -> tuple[Segments, Bool[Array, " batch"]]:
+        """What the recursion takes, and which examples have NaN or +inf in a potential."""
         batch, (positions, longest, types) = self.shape[:-2], self.segments.shape[-3:]
         kept = nonempty(flatten(self.kept(), batch, (positions,)))
         segments = nonempty(flatten(self.segments, batch, (positions, longest, types)))
@@ -162,58 +150,14 @@ class SemiMarkov(Structure):
         used = [jnp.where(where, freeze_forbidden(x), 0) for x, where in potentials]
         invalid = jnp.stack([is_invalid(x).any(range(1, x.ndim)) for x in used]).any(0)
         segments, pairwise, start, end = (valid(x) for x in used)
-        return _Flat(segments, pairwise, start, end, kept, invalid)
-
-
-def _forward(
-    flat: _Flat, combine: Callable[[Array, int], Array]
-) -> tuple[Float[Array, " batch"], Float[Array, "positions batch lengths types"]]:
-    """The total over segmentations, and over prefixes by their last segment (up to a constant)."""
-
-    @jax.checkpoint
-    def step(entries: Array, ending_here: Array) -> tuple[Array, tuple[Array, ...]]:
-        # entries[:, l, k]: everything before a segment of type k that began l positions ago.
-        endings = entries + ending_here
-        alpha = combine(endings, 1)
-        entry = combine(alpha[..., None] + flat.pairwise, 1)
-        entries = jnp.concatenate([entry[:, None], entries[:, :-1]], 1)
-        shift = peak(entries, (1, 2))
-        return entries - shift, (endings, alpha, shift[:, 0, 0])
-
-    entries = jnp.full_like(flat.segments[:, 0], -jnp.inf).at[:, 0].set(flat.start)
-    _, (endings, alpha, shifts) = jax.lax.scan(
-        step, entries, skew(flat.segments, -1).swapaxes(0, 1)
-    )
-    last = jnp.maximum(flat.kept.sum(1) - 1, 0)
-    total = combine(alpha[last, jnp.arange(len(last))] + flat.end, 1)
-    total += jnp.where(shifted(flat.kept, 1, 1), shifts.T, 0).sum(1)
-    return jnp.where(flat.kept[:, 0], total, 0), endings
-
-
-def _way_back(flat: _Flat, endings: Array, solvable: Array) -> traceback.Traceback:
-    """Choose a segment wherever one must end. The state: edges into it, its type, what is left."""
-    batch, _, longest, types = flat.segments.shape
-
-    def options(state: tuple[Array, ...], step: tuple[Array, Array]) -> Array:
-        (edges, _, left), (ending, kept) = state, step
-        scores = (ending + edges[:, None]).reshape(batch, longest * types)
-        return traceback.only_option(scores, kept & (left == 0))
-
-    def advance(state: tuple[Array, ...], step: tuple[Array, Array], choice: Array) -> tuple:
-        (edges, kind, left), (_, kept) = state, step
-        free = kept & (left == 0)
-        kind = jnp.where(free, choice % types, kind)
-        left = jnp.where(free, choice // types, jnp.maximum(left - 1, 0))
-        edges = jnp.where(free[:, None], flat.pairwise[jnp.arange(batch), :, kind], edges)
-        return (edges, kind, left), jnp.where(kept, 2 * kind + jnp.minimum(left, 1), -1)
-
-    zeros = jnp.zeros(batch, jnp.int32)
-    steps = endings, flat.kept.T
-    return traceback.Traceback((flat.end, zeros, zeros), steps, options, advance, solvable)
+        return Segments(segments, pairwise, start, end, kept), invalid
 
 
 def _score(
-    flat: _Flat, example: Int[Array, " rows"], labels: Int[Array, "rows positions"]
+    flat: Segments,
+    invalid: Bool[Array, " batch"],
+    example: Int[Array, " rows"],
+    labels: Int[Array, "rows positions"],
 ) -> Float[Array, " rows"]:
     _, positions, longest, types = flat.segments.shape
     row, position, kept = example[:, None], jnp.arange(positions)[None], flat.kept[example]
@@ -230,4 +174,4 @@ def _score(
     terms = jnp.where(shifted(inside, 1, 1), 0, segments) + jnp.where(inside, 0, entries)
     terms += jnp.where(shifted(kept, 1, 1), 0, pick(flat.end, row, kind))
     total = jnp.where(kept, jnp.where(broken, -jnp.inf, terms), 0).sum(1)
-    return spoil(freeze_forbidden(total), flat.invalid[example] | (outside & kept).any(1))
+    return spoil(freeze_forbidden(total), invalid[example] | (outside & kept).any(1))

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from hybrid_jax.structures import kernels
+from hybrid_jax.structures.arrays import with_rank
 from hybrid_jax.structures.logspace import peak
 
 
@@ -20,8 +21,8 @@ class Traceback(NamedTuple):
 
     `options(state, step)` scores each choice [batch, choices] together with everything that could
     come before it, up to a constant. `advance(state, step, choice)` gives the next state and this
-    step's labels. A step with nothing to choose offers `only_option`. With `fused`, both functions
-    are fit for the `kernels`.
+    step's labels. A step with nothing to choose offers `only_option`. Both functions are fit for
+    the `loops`.
     """
 
     state: Any
@@ -29,11 +30,11 @@ class Traceback(NamedTuple):
     options: Callable[[Any, Any], Float[Array, "batch choices"]]
     advance: Callable[[Any, Any, Int[Array, " batch"]], tuple[Any, Int[Array, " batch"]]]
     solvable: Bool[Array, " batch"]
-    fused: bool = False
+    loops: kernels.Loops = kernels.PLAIN
 
     def greedy(self, options: Array) -> Array:
         """The best choice."""
-        return kernels.argmax(options, 1) if self.fused else jax.lax.argmax(options, 1, jnp.int32)
+        return self.loops.argmax(options, 1)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -53,6 +54,11 @@ def only_option(options: Array, free: Bool[Array, " batch"]) -> Array:
     return jnp.where(free[:, None], options, jnp.where(first, 0, -jnp.inf).astype(options.dtype))
 
 
+def unless(invalid: Bool[Array, " batch"], labels: Int[Array, "*n batch steps"]) -> Array:
+    """The labels, with -1 for the invalid examples."""
+    return jnp.where(with_rank(invalid[:, None], labels.ndim), -1, labels)
+
+
 def _walk(
     traceback: Traceback,
     choose: Callable[[Array, Any], Array],
@@ -67,8 +73,7 @@ def _walk(
         state, label = traceback.advance(state, here, choice)
         return state, _Walk(label, choice, options) if record else _Walk(label)
 
-    scan: Any = kernels.scan if traceback.fused else jax.lax.scan
-    _, walk = scan(step, traceback.state, (traceback.steps, hints), reverse=True)
+    _, walk = traceback.loops.scan(step, traceback.state, (traceback.steps, hints), reverse=True)
     return walk._replace(labels=jnp.where(traceback.solvable[:, None], walk.labels.T, -1))
 
 
@@ -128,7 +133,19 @@ def k_best(traceback: Traceback, k: int) -> Int[Array, "k batch steps"]:
 
 
 def sample(traceback: Traceback, key: PRNGKeyArray, n: int) -> Int[Array, "n batch steps"]:
-    """Exact samples from a sum-product forward pass, for one random number per step."""
+    """Exact samples from a sum-product forward pass."""
+    return at_random(traceback, uniforms(key, n, *traceback.shape))
+
+
+def uniforms(key: PRNGKeyArray, n: int, steps: int, batch: int) -> Float[Array, "n steps batch"]:
+    """A random number for each step of each sample."""
+    return jax.random.uniform(key, (n, steps, batch), jnp.float32)
+
+
+def at_random(
+    traceback: Traceback, uniforms: Float[Array, "n steps batch"]
+) -> Int[Array, "n batch steps"]:
+    """The samples that these random numbers choose."""
 
     def choose(options: Array, uniform: Array) -> Array:
         # The inverse of the distribution function. Spending the mass one choice at a time keeps
@@ -145,5 +162,4 @@ def sample(traceback: Traceback, key: PRNGKeyArray, n: int) -> Int[Array, "n bat
         choices = weights, jnp.arange(len(weights), dtype=jnp.int32)
         return jax.lax.scan(spend, state, choices, unroll=16)[0][1]
 
-    uniforms = jax.random.uniform(key, (n, *traceback.shape), jnp.float32)
     return jax.vmap(lambda uniform: _walk(traceback, choose, uniform).labels)(uniforms)

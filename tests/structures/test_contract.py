@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hybrid_jax as hj
-from hybrid_jax.structures.chain import sums
+from hybrid_jax.structures import backends
 from tests.enumeration import ALL_CASES, MAIN_CASES, TREE_CASES, close, flat, get_case, normal
 
 
@@ -18,7 +18,7 @@ def case(request):
 
 @pytest.mark.parametrize("name", [name for name in ALL_CASES if name not in MAIN_CASES[2:]])
 def test_the_cases_take_the_path_that_they_are_named_for(name):
-    certified = jax.jit(lambda t: sums._posterior(t)[1].all())
+    certified = jax.jit(lambda t: backends.run("chain_posterior", t).is_scaled.all())
     assert certified(get_case(name).structure._trellis()) == ("fallback" not in name)
 
 

@@ -1,4 +1,6 @@
-"""The chain's one-kernel loops against the plain ones of accelerators and sharded arrays."""
+"""The CPU's one-kernel loops against the plain ones of accelerators and sharded arrays."""
+
+import re
 
 import jax
 import numpy as np
@@ -6,7 +8,8 @@ import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import hybrid_jax as hj
-from hybrid_jax.structures import kernels
+from hybrid_jax.errors import UserError
+from hybrid_jax.structures import backends, kernels
 from tests.enumeration import close, normal
 
 
@@ -40,7 +43,7 @@ def uses_kernels(*arguments):
 def test_kernels_agree_with_plain_loops_on_sharded_arrays(shape, tables, masked, spec):
     unary, pairwise, noise = normal(0, shape, (*tables, *shape[-1:] * 2), shape[:2])
     rest = pairwise, noise > -0.5 if masked else None
-    assert uses_kernels(unary, *rest) == kernels.available(())
+    assert uses_kernels(unary, *rest)
     assert not uses_kernels(sharded(unary, *spec), *rest)
     for a, b in zip(answers(unary, *rest), answers(sharded(unary, *spec), *rest), strict=True):
         close(a, b, 1e-3)
@@ -91,3 +94,64 @@ def test_a_constant_mask_on_one_position_compiles():
 def test_a_kernel_may_ignore_an_operand():
     x = np.arange(3.0, dtype=np.float32)
     close(jax.jit(kernels.as_one(lambda a, b: a + 1))(x, -x), x + 1)
+
+
+def tasks():
+    """Every recursion that the CPU runs as kernels, and how many loops it has."""
+    frames, segments, pairwise = normal(5, (2, 6, 4), (2, 6, 2, 4), (4, 4))
+    transcript = np.array([6, 5]), np.array([[1], [2]]), np.array([1, 1])
+
+    def graph():
+        return hj.StateGraph(frames, hj.losses.ctc_graph(*transcript[1:]))
+
+    return {
+        "chain marginals": (lambda: hj.marginals(hj.Chain(frames, pairwise)), 2),
+        "chain argmax": (lambda: hj.argmax(hj.Chain(frames, pairwise)), 1),
+        "graph argmax": (lambda: hj.argmax(graph()), 2),
+        "ctc": (lambda: hj.losses.ctc(frames, *transcript), 1),
+        "transducer": (lambda: hj.losses.transducer(segments, *transcript), 1),
+        "segments": (lambda: hj.log_partition(hj.SemiMarkov(segments, pairwise)), 1),
+        "segments argmax": (lambda: hj.argmax(hj.SemiMarkov(segments, pairwise)), 2),
+    }
+
+
+def count_kernels(function, *arguments, platform="cpu"):
+    lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,))
+    return lowered.as_text().count("xla_cpu_small_call")
+
+
+@pytest.mark.parametrize("name", tasks())
+def test_the_installed_release_runs_each_recursion_as_kernels(name):
+    """If a new JAX fails here, run this file with its version in `kernels.TESTED_RELEASES`."""
+    function, loops = tasks()[name]
+    assert count_kernels(function) >= loops
+    assert count_kernels(function, platform="cuda") == 0
+    with backends.use("reference"):
+        assert count_kernels(function) == 0
+
+
+def test_the_compiled_program_keeps_its_kernel():
+    compiled = (
+        jax.jit(lambda x: hj.argmax(hj.Chain(x, 0.0))).lower(np.zeros((64, 99, 30))).compile()
+    )
+    assert re.search(r" call\(.*xla_cpu_small_call", compiled.as_text())
+
+
+def test_kernels_are_off_on_an_untested_release_and_by_the_environment(monkeypatch):
+    def count(length):
+        return count_kernels(lambda x: hj.Chain(x, 0.0).argmax(), np.zeros((length, 2)))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(kernels.jaxlib, "__version__", "0.10.99")
+        assert count(3) == 0
+    monkeypatch.setenv("HYBRID_JAX_BACKEND", "reference")
+    assert count(4) == 0
+    monkeypatch.setenv("HYBRID_JAX_BACKEND", "refrence")
+    with pytest.raises(UserError, match=r"HYBRID_JAX_BACKEND.*Did you mean 'reference'"):
+        count(5)
+
+
+def test_a_loop_that_would_call_a_library_is_no_kernel():
+    x = np.eye(3, dtype=np.float32)
+    assert count_kernels(kernels.as_one(lambda a: a + a), x) == 1
+    assert count_kernels(kernels.as_one(lambda a: a @ a), x) == 0

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import hybrid_jax as hj
-from hybrid_jax.structures.chain import parallel
+from hybrid_jax.structures.backends import parallel
 from tests.enumeration import close, flat, get_case, normal
 
 

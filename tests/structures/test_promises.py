@@ -10,7 +10,7 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import hybrid_jax as hj
-from hybrid_jax.structures.chain import sums
+from hybrid_jax.structures import backends
 from tests.enumeration import MASK, close, get_case, normal
 
 INF = np.inf
@@ -208,7 +208,7 @@ def test_8_sharp_constrained_scores_stay_on_the_fast_path():
     tags = hj.TagSet.for_spans("ABCDEFGH", "iob2")
     unary, pairwise = normal(2, (16, 300, 17), (17, 17))
     p = hj.Chain(10 * unary, np.where(tags.allowed_pairs, pairwise, -INF))
-    assert jax.jit(lambda t: sums._posterior(t)[1].all())(p._trellis())
+    assert jax.jit(lambda t: backends.run("chain_posterior", t).is_scaled.all())(p._trellis())
 
 
 @pytest.mark.parametrize("fallback", [False, True])

@@ -28,7 +28,12 @@ _arrange, _restore = Layout().arrange, Layout().restore
 
 
 class Messages(NamedTuple):
-    """Log messages kept near 0. The true ones add the running sum of `shifts`."""
+    """Log messages kept near 0, with `start` and `end` taken as part of the unary scores.
+
+    Each position's alpha sums to 1, and log Z is the sum of alpha's `shifts`, over whatever length
+    that axis has. Under the mask alpha is that of the last kept position. Each position's beta may
+    be off by any constant. Both passes read NaN and +inf as 0 (see `logspace.valid`).
+    """
 
     values: Float[Array, "batch positions labels"]
     shifts: Float[Array, "batch positions"]
@@ -42,6 +47,7 @@ def _absorb(message: Array, unary: Array, boundary: Array) -> tuple[Array, Array
     return joint - zero_forbidden(total), shift + total
 
 
+@jax.jit
 def forward(trellis: Trellis) -> Messages:
     """log alpha: everything up to and including each position."""
 
@@ -97,19 +103,23 @@ def _time_major(x: Array) -> Array:
     return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
 
 
-def posterior(
-    trellis: Trellis,
-    forward: Callable[[Trellis], Messages] = forward,
-    backward: Callable[[Trellis], Messages] = backward,
-) -> scaled.Posterior:
+def posterior(trellis: Trellis, alpha: Messages, beta: Messages) -> scaled.Posterior:
+    """What a back end returns for `chain_posterior`, from the messages of its two passes."""
+    return _from_messages(trellis, alpha, beta).swapped()
+
+
+@jax.jit  # so that it is traced once for all the back ends that fall back on it
+def time_major_posterior(trellis: Trellis) -> scaled.Posterior:
     """As `scaled.posterior`, but the sources are log alpha and the targets are the marginals."""
-    alpha = forward(trellis)
-    gamma = marginals(trellis, alpha, backward(trellis))
+    return _from_messages(trellis, forward(trellis), backward(trellis))
+
+
+def _from_messages(trellis: Trellis, alpha: Messages, beta: Messages) -> scaled.Posterior:
+    gamma = marginals(trellis, alpha, beta)
     targets = jnp.where(trellis.linked()[..., None], gamma, 0)
-    total = log_partition(trellis, alpha)
-    result = scaled.Posterior(
-        total, *map(_time_major, (gamma, alpha.values[:, :-1], targets[:, 1:]))
-    )
+    totals = log_partition(trellis, alpha), jnp.zeros(len(gamma), bool)
+    arrays = gamma, alpha.values[:, :-1], targets[:, 1:]
+    result = scaled.Posterior(*totals, *map(_time_major, arrays))
     if not scaled.keeps_counts(trellis):
         return result
     zeros = jnp.zeros_like(gamma, shape=(len(gamma), *trellis.pairwise.shape[1:]))

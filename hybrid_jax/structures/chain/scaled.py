@@ -14,11 +14,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from hybrid_jax.structures import kernels
 from hybrid_jax.structures.chain.trellis import Layout, Trellis
 from hybrid_jax.structures.logspace import everywhere, peak, reciprocal
 
-_FEW_LABELS = 40
+FEW_LABELS = 40
 
 
 class Forward(NamedTuple):
@@ -41,30 +40,30 @@ class Backward(NamedTuple):
 
 
 class Posterior(NamedTuple):
-    """Marginals, and two arrays from which `edge_expectation` rebuilds the edges'.
+    """log Z, the marginals, and what the edges' marginals are rebuilt from.
 
-    For a small table, `counts` takes their place: the edges' marginals, summed over positions.
+    Those come in one of three forms. If `keeps_counts`, `counts` is their sum over positions, and
+    `sources` and `targets` are None. Otherwise these two hold a vector for each end of each edge:
+    scaled probabilities if `is_scaled`, and else log alpha and the marginals. See the two
+    `edge_expectation`s. A back end returns the batch first; the loops have it second.
     """
 
     log_partition: Float[Array, " batch"]
-    marginals: Float[Array, "positions batch labels"]
-    sources: Any  # [edges, batch, labels]
+    is_scaled: Bool[Array, " batch"]  # the same for all
+    marginals: Float[Array, "batch positions labels"]
+    sources: Any  # [batch, edges, labels]
     targets: Any
-    counts: Any = None  # [1, batch, labels, labels]
+    counts: Any = None  # [batch, 1, labels, labels]
 
-
-def layout(trellis: Trellis) -> Layout:
-    """The fastest. With enough work in a step, it pays to call the matrix-product library."""
-    batch, _, labels = trellis.unary.shape
-    large = len(trellis.pairwise) == 1 and labels > _FEW_LABELS and batch * labels**2 > 50_000
-    return Layout() if large else Layout.fastest(trellis)
+    def swapped(self) -> "Posterior":
+        """With the batch and the positions exchanged."""
+        return jax.tree.map(lambda x: x.swapaxes(0, 1) if x.ndim > 1 else x, self)
 
 
 def keeps_counts(trellis: Trellis) -> bool:
     """Whether its posterior has `counts`. Over many positions, their sum would lose accuracy."""
     _, positions, labels = trellis.unary.shape
-    small = labels <= _FEW_LABELS and 1 < positions <= 1024 and trellis.pairwise.shape[1] == 1
-    return small and kernels.available(trellis)
+    return labels <= FEW_LABELS and 1 < positions <= 1024 and trellis.pairwise.shape[1] == 1
 
 
 def _floor(trellis: Trellis) -> float:
@@ -136,7 +135,7 @@ def backward(trellis: Trellis, axes: Layout, passed: Forward) -> Backward:
 
 
 def posterior(trellis: Trellis, axes: Layout, passed: Forward, back: Backward) -> Posterior:
-    """alpha * beta, less whatever the floor alone could have made."""
+    """alpha * beta, less whatever the floor alone could have made; positions first."""
     beta = back.beta
     kept, linked = axes.arrange(trellis.kept()), axes.arrange(trellis.linked())
     if len(beta) > 512:  # rounding drifts by about 1e-8 a step
@@ -146,10 +145,11 @@ def posterior(trellis: Trellis, axes: Layout, passed: Forward, back: Backward) -
     marginals = axes.by_example(jnp.where(real & kept, joint, 0))
     sources = jnp.where(real, passed.alpha, 0)[:-1]
     targets = jnp.where(real & linked, beta * (passed.emission * passed.scale), 0)[1:]
+    totals = passed.log_partition, jnp.ones(len(trellis.unary), bool)
     if keeps_counts(trellis):
         counts = axes.outer_sum(sources, targets) * passed.transitions[:, 0]
-        return Posterior(passed.log_partition, marginals, None, None, counts[None])
-    return Posterior(passed.log_partition, marginals, *map(axes.by_example, (sources, targets)))
+        return Posterior(*totals, marginals, None, None, counts[None])
+    return Posterior(*totals, marginals, *map(axes.by_example, (sources, targets)))
 
 
 def edge_expectation(

@@ -1,14 +1,14 @@
 """`Chain`: validation, scoring, and the bridge to the recursions."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Self, get_args
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from hybrid_jax.schemes import TagSet
-from hybrid_jax.structures import checks, traceback
+from hybrid_jax.structures import backends, checks, traceback
 from hybrid_jax.structures.arrays import (
     flatten,
     label_rows,
@@ -18,8 +18,9 @@ from hybrid_jax.structures.arrays import (
     with_rank,
     with_ranks,
 )
+from hybrid_jax.structures.backends.derivatives import differentiable
 from hybrid_jax.structures.calls import public
-from hybrid_jax.structures.chain import exact, parallel, scaled, spans, sums, viterbi
+from hybrid_jax.structures.chain import derivatives, exact, spans
 from hybrid_jax.structures.chain.trellis import Trellis
 from hybrid_jax.structures.logspace import (
     common_offset,
@@ -29,8 +30,6 @@ from hybrid_jax.structures.logspace import (
     zero_forbidden,
 )
 from hybrid_jax.structures.protocol import Structure
-
-Algorithm = Literal["auto", "sequential", "parallel"]
 
 
 class Chain(Structure):
@@ -46,8 +45,8 @@ class Chain(Structure):
         end: broadcasts to [..., K].
         mask: bool [..., T]. The chain is that of the kept positions alone.
         lengths: int [...], in place of `mask`.
-        algorithm: for log Z, marginals and `argmax`. "auto" takes the one that was measured faster
-            on such a device and shape, and else "sequential".
+        algorithm: the name of a back end for this chain alone, such as "parallel". "auto" takes
+            the one in use (see `backends.use`), as does "sequential" unless that is "parallel".
 
     A potential of -inf forbids exactly, as does False in a boolean one. Batch axes broadcast
     across the arguments.
@@ -69,10 +68,10 @@ class Chain(Structure):
         mask: ArrayLike | None = None,
         lengths: ArrayLike | None = None,
         *,
-        algorithm: Algorithm = "auto",
+        algorithm: str = "auto",
     ) -> None:
-        if algorithm not in get_args(Algorithm):
-            raise ValueError(f"algorithm must be one of {get_args(Algorithm)}, not {algorithm!r}.")
+        if algorithm not in (known := ("auto", "sequential", *backends.NAMES)):
+            raise ValueError(f"algorithm must be one of {known}, not {algorithm!r}.")
         self.algorithm = algorithm
         unary, pairwise, start, end = checks.as_floats(
             unary, pairwise, checks.or_zero(start), checks.or_zero(end)
@@ -132,29 +131,30 @@ class Chain(Structure):
         return _score(self._trellis(), example, rows).reshape(labels.shape[:-1])
 
     def log_partition(self) -> Float[Array, "*batch"]:
-        total = sums.parallel_log_partition if self._parallel else sums.log_partition
-        return total(self._trellis()).reshape(self.shape[:-2])
+        return derivatives.log_partition(self._backend, self._trellis()).reshape(self.shape[:-2])
 
     def argmax(self) -> Int[Array, "*batch positions"]:
-        search = parallel.argmax if self._parallel else viterbi.argmax
-        return unflatten(search(self._for_ranking()), self.shape[:-1])
+        labels = backends.run("chain_argmax", self._for_ranking(), backend=self._backend)
+        return unflatten(labels, self.shape[:-1])
 
     def top_k(self, k: int) -> Int[Array, "k *batch positions"]:
-        way_back = viterbi.best_traceback(self._for_ranking())
-        return unflatten(traceback.k_best(way_back, k), self.shape[:-1])
+        labels = backends.run("chain_top_k", self._for_ranking(), backend=self._backend, k=k)
+        return unflatten(labels.swapaxes(0, 1), self.shape[:-1])
 
     def sample(self, key: PRNGKeyArray, n: int) -> Int[Array, "n *batch positions"]:
         trellis = jax.lax.stop_gradient(self._trellis())
-        axes = scaled.layout(trellis)
-        alpha, log_partition = sums.log_filter(trellis, axes)
-        way_back = viterbi.traceback(trellis, axes, alpha, jnp.isfinite(log_partition))
-        return unflatten(traceback.sample(way_back, key, n), self.shape[:-1])
+        batch, positions, _ = trellis.unary.shape
+        uniforms = traceback.uniforms(key, n, positions, batch).transpose(2, 0, 1)
+        labels = backends.run("chain_sample", trellis, uniforms, backend=self._backend)
+        return unflatten(labels.swapaxes(0, 1), self.shape[:-1])
 
     @property
-    def _parallel(self) -> bool:
+    def _backend(self) -> str:
         if self.algorithm == "auto":
-            return parallel.measured_faster(self.shape)
-        return self.algorithm == "parallel"
+            return backends.chosen()
+        if self.algorithm == "sequential":
+            return "auto" if backends.chosen() == "parallel" else backends.chosen()
+        return self.algorithm
 
     def _for_ranking(self) -> Trellis:
         """Without any offset on a whole table, which would drown the other scores."""
@@ -254,5 +254,6 @@ def filtered(chain: Chain) -> Float[Array, "*batch positions labels"]:
     """p(label | the potentials up to its position), leaving out `end`; 0 under the mask."""
     trellis = chain._trellis()
     trellis = trellis._replace(end=jnp.zeros_like(trellis.end))
-    result = jnp.where(trellis.kept()[..., None], sums.filtered(trellis), 0)
+    result = differentiable("chain_filtered", chain._backend, trellis)
+    result = jnp.where(trellis.kept()[..., None], result, 0)
     return result[:, : chain.shape[-2]].reshape(chain.shape)

@@ -1,25 +1,28 @@
 """The form in which the chain's recursions take their input, and how they lay it out."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from hybrid_jax.structures import kernels, logspace
+from hybrid_jax.structures import kernels
 from hybrid_jax.structures.logspace import count, is_invalid
 
 
 class Trellis(NamedTuple):
-    """A chain with one batch axis, at least one position, and zeros under the mask."""
+    """A chain with one batch axis, at least one position, and zeros under the mask.
+
+    The mask may have holes. Table t - 1 belongs to the edge that enters kept position t.
+    """
 
     unary: Float[Array, "batch positions labels"]
     pairwise: Float[Array, "#batch #edges labels labels"]
     start: Float[Array, "#batch labels"]
     end: Float[Array, "#batch labels"]
     mask: Bool[Array, "batch positions"] | None
+
+    NEVER_COPIED = "pairwise"  # type: ignore[misc]  # to make a `vmap`'s axis part of the batch
 
     def kept(self) -> Bool[Array, "#batch positions"]:
         """The mask, also where none was given."""
@@ -55,58 +58,11 @@ class Trellis(NamedTuple):
         return ends | edges.any(1)
 
 
-def over_batch(function: Callable[[Trellis], Any]) -> Callable[[Trellis], Any]:
-    """Under `vmap`, make the mapped axis part of the batch, so that the loop is as fast as ever.
-
-    Every result must lead with the batch. The function is not differentiated.
-    """
-    mapped = jax.custom_batching.custom_vmap(function)
-
-    @mapped.def_vmap
-    def rule(size: int, varies: list[Trellis], trellis: Trellis) -> tuple[Any, Any]:
-        batch = trellis.unary.shape[-3]
-
-        def joined(x: Array, varies: bool) -> Array:
-            x = x if varies else x[None]
-            return jax.lax.collapse(jnp.broadcast_to(x, (size, batch, *x.shape[2:])), 0, 2)
-
-        copies_tables = varies[0].pairwise or len(trellis.pairwise) > 1
-        if copies_tables or jax.export.is_symbolic_dim(size):
-            axes = jax.tree.map(lambda x: 0 if x else None, varies[0])
-            result = jax.vmap(function, (axes,))(trellis)
-        else:
-            both: Any = trellis, varies[0]
-            others = (x._replace(pairwise=None) for x in both)
-            result = mapped(jax.tree.map(joined, *others)._replace(pairwise=trellis.pairwise))
-            result = jax.tree.map(lambda x: x.reshape(size, batch, *x.shape[1:]), result)
-        return result, jax.tree.map(lambda _: True, result)
-
-    return functools.wraps(function)(lambda trellis: mapped(trellis))
-
-
-def _cost(size: int) -> float:
-    """Instructions for an entry, in a loop that goes by eights, then a four, then singly."""
-    return (size // 8 + size % 8 // 4 + size % 4 + 1.5) / max(size, 1)
-
-
 class Layout(NamedTuple):
-    """Time-major arrays, with either the batch or the labels last, where SIMD lanes run.
-
-    If `fused`, the loop over them is one of the `kernels`.
-    """
+    """How the `loops` take arrays: time-major, with the batch or the labels last, in SIMD lanes."""
 
     batch_last: bool = False
-    fused: bool = False
-
-    @classmethod
-    def fastest(cls, trellis: Trellis) -> "Layout":
-        """For a loop that is not differentiated."""
-        if not kernels.available(trellis):
-            return cls()
-        batch, _, labels = trellis.unary.shape
-        # With the labels last, sums over them run one entry at a time.
-        cheaper = (labels + 2) * _cost(batch) < labels * _cost(labels) + 6
-        return cls(len(trellis.pairwise) == 1 and cheaper, True)
+    loops: kernels.Loops = kernels.PLAIN
 
     @property
     def labels(self) -> int:
@@ -131,15 +87,17 @@ class Layout(NamedTuple):
 
     def total(self, x: Array) -> Array:
         """The sum over labels."""
-        return kernels.total(x, self.labels) if self.fused else x.sum(self.labels, keepdims=True)
+        return (
+            kernels.total(x, self.labels) if self.loops.fused else x.sum(self.labels, keepdims=True)
+        )
 
     def peak(self, x: Array) -> Array:
         """The maximum over labels, to subtract."""
-        return (kernels.peak if self.fused else logspace.peak)(x, self.labels)
+        return self.loops.peak(x, self.labels)
 
     def product(self, x: Array, table: Array) -> Array:
         """The sum over `from` of x[from] * table[from, to]."""
-        if self.fused:
+        if self.loops.fused:
             return self._fold(jnp.add, jnp.multiply, x, table)
         if table.shape[-3] == 1:
             return jnp.matmul(x, table[..., 0, :, :], precision="highest")
@@ -147,13 +105,13 @@ class Layout(NamedTuple):
 
     def max_product(self, x: Array, table: Array) -> Array:
         """The maximum over `from` of x[from] + table[from, to]."""
-        if self.fused:
+        if self.loops.fused:
             return self._fold(kernels.larger, jnp.add, x, table)
         return (x[..., None] + table).max(-2)
 
     def outer_sum(self, a: Array, b: Array) -> Float[Array, "batch labels labels"]:
         """The sum over time of a[from] * b[to]."""
-        if not self.fused:
+        if not self.loops.fused:
             return jnp.einsum("tbi,tbj->bij", a, b, precision="highest")
 
         def term(time: Array) -> Array:
@@ -186,7 +144,7 @@ class Layout(NamedTuple):
 
         With `leaving`, it is the table entering the next. Where there is none, any is given.
         """
-        scan: Any = kernels.scan if self.fused else jax.lax.scan
+        scan = self.loops.scan
         if len(tables) == 1:
             table = tables[0]
             return scan(lambda c, x: step(c, table, x), carry, inputs, reverse=reverse)

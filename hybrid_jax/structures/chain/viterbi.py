@@ -1,27 +1,38 @@
 """The max-product forward pass, and the way back through either kind of forward pass."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from hybrid_jax.structures import kernels
-from hybrid_jax.structures.chain.trellis import Layout, Trellis, over_batch
+from hybrid_jax.structures.chain import sums
+from hybrid_jax.structures.chain.trellis import Layout, Trellis
 from hybrid_jax.structures.logspace import is_invalid
-from hybrid_jax.structures.traceback import Traceback, best, only_option
+from hybrid_jax.structures.traceback import Traceback, at_random, best, k_best, only_option
 
 
-@over_batch
-@kernels.as_one
-def argmax(trellis: Trellis) -> Int[Array, "batch positions"]:
+def argmax(trellis: Trellis, axes: Layout) -> Int[Array, "batch positions"]:
     """The best labelling."""
-    return best(best_traceback(trellis))
+    return best(best_traceback(trellis, axes))
 
 
-def best_traceback(trellis: Trellis) -> Traceback:
+def top_k(trellis: Trellis, axes: Layout, k: int) -> Int[Array, "batch k positions"]:
+    """The k best labellings."""
+    return k_best(best_traceback(trellis, axes), k).swapaxes(0, 1)
+
+
+def sample(
+    trellis: Trellis, uniforms: Float[Array, "batch n positions"], axes: Layout
+) -> Int[Array, "batch n positions"]:
+    """Exact samples, for one random number at each of their positions."""
+    alpha, log_partition = sums.log_filter(trellis, axes)
+    way_back = traceback(trellis, axes, alpha, jnp.isfinite(log_partition))
+    return at_random(way_back, uniforms.transpose(1, 2, 0)).swapaxes(0, 1)
+
+
+def best_traceback(trellis: Trellis, axes: Layout) -> Traceback:
     """The way back through the best score of a prefix ending in each label.
 
     No back-pointers are kept: an argmax in this loop costs many times the max.
     """
-    axes = Layout.fastest(trellis)
     start = axes.arrange(trellis.start[:, None])[0]
 
     def step(carry: tuple[Array, ...], table: Array, inputs: tuple[Array, ...]) -> tuple:
@@ -41,7 +52,7 @@ def best_traceback(trellis: Trellis) -> Traceback:
     solvable = (last + trellis.end > -jnp.inf).any(1) & ~invalid
     end = trellis.end - axes._replace(batch_last=False).peak(trellis.end)
     return traceback(trellis, axes, prefixes, solvable)._replace(
-        state=end + jnp.zeros_like(last), fused=axes.fused
+        state=end + jnp.zeros_like(last), loops=axes.loops
     )
 
 

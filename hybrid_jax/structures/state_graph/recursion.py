@@ -38,6 +38,8 @@ class Paths(NamedTuple):
     graph: Graph
     lengths: Int[Array, " batch"]
 
+    POTENTIALS = ("scores",)  # type: ignore[misc]
+
     @property
     def states(self) -> int:
         """How many states the graph has."""

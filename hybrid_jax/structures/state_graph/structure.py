@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from hybrid_jax.structures import checks, traceback
+from hybrid_jax.structures import backends, checks, traceback
 from hybrid_jax.structures.arrays import (
     flatten,
     label_rows,
@@ -19,6 +19,7 @@ from hybrid_jax.structures.arrays import (
     with_rank,
     with_ranks,
 )
+from hybrid_jax.structures.backends import derivatives
 from hybrid_jax.structures.logspace import (
     count,
     freeze_forbidden,
@@ -121,10 +122,10 @@ class StateGraph(Structure):
 
     def log_partition(self) -> Float[Array, "*batch"]:
         paths, invalid = self._paths()
-        return spoil(recursion.log_partition(paths), invalid).reshape(self.shape[:-2])
+        return spoil(derivatives.log_partition("graph", paths), invalid).reshape(self.shape[:-2])
 
     def argmax(self) -> Int[Array, "*batch frames"]:
-        return self._decode(recursion.argmax)
+        return self._decode(lambda paths: backends.run("graph_argmax", paths))
 
     def top_k(self, k: int) -> Int[Array, "k *batch frames"]:
         return self._decode(lambda paths: traceback.k_best(recursion.way_back(paths, best=True), k))
@@ -136,9 +137,7 @@ class StateGraph(Structure):
 
     def _decode(self, search: Callable[[Paths], Array]) -> Array:
         paths, invalid = jax.lax.stop_gradient(self._paths())
-        labels = search(paths)
-        labels = jnp.where(with_rank(invalid[:, None], labels.ndim), -1, labels)
-        return unflatten(labels, self.shape[:-1])
+        return unflatten(traceback.unless(invalid, search(paths)), self.shape[:-1])
 
     def _by_state(self) -> Self:
         if self.scores is None:

@@ -5,7 +5,6 @@ That is K times the work of the sequential recursions, so it pays only where a d
 otherwise idle. The matrices are made a block of positions at a time, within `BUDGET`.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,15 +13,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from hybrid_jax.structures.chain import exact
+from hybrid_jax.structures.chain.scaled import Posterior
 from hybrid_jax.structures.chain.trellis import Trellis
 from hybrid_jax.structures.logspace import logsumexp, peak, valid, zero_forbidden
 
 BUDGET = 2**24  # entries of a block's [positions, batch, K, K, K] terms
 _LONGEST = 256  # positions in a block; the rounding of a product grows with their number
 
-# For each platform, regions of (the largest batch, the least length, the most labels) that
-# `experiments/benchmarks/accelerator.py` prints. A CPU has none, and no other has been measured.
-FASTER: dict[str, list[tuple[int, int, int]]] = {"cpu": []}
+MAPPABLE = True
 
 Reduce = Callable[[Array, int], Array]
 
@@ -46,15 +44,6 @@ def _scaled(level: Array, rows: Array, matrix: Array) -> _Matrices:
 
 def _maximum(x: Array, axis: int) -> Array:
     return x.max(axis)
-
-
-def measured_faster(shape: tuple[int, ...]) -> bool:
-    """Whether a chain of this shape lies where the benchmark found the scans faster."""
-    *batch, positions, labels = shape
-    return any(
-        math.prod(batch) <= most and labels <= widest and positions >= shortest
-        for most, shortest, widest in FASTER.get(jax.default_backend(), ())
-    )
 
 
 def block_size(trellis: Trellis) -> int:
@@ -127,7 +116,17 @@ def backward(trellis: Trellis) -> exact.Messages:
     return before._replace(values=jnp.pad(before.values[:, 1:], [(0, 0), (0, 1), (0, 0)]))
 
 
-def argmax(trellis: Trellis) -> Int[Array, "batch positions"]:
+def chain_log_partition(trellis: Trellis) -> Float[Array, " batch"]:
+    """log Z."""
+    return exact.log_partition(trellis, forward(trellis))
+
+
+def chain_posterior(trellis: Trellis) -> Posterior:
+    """log Z and the marginals."""
+    return exact.posterior(trellis, forward(trellis), backward(trellis))
+
+
+def chain_argmax(trellis: Trellis) -> Int[Array, "batch positions"]:
     """Viterbi. The back-pointers are maps from label to label, which compose associatively too."""
     best = _messages(trellis, _maximum, reverse=False).values
     labels = jnp.arange(best.shape[-1], dtype=jnp.int32)[None, None]

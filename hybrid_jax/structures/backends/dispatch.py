@@ -1,0 +1,74 @@
+"""Running a task on the chosen back end, under `vmap` too."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from hybrid_jax.structures.backends import choice
+
+
+def run(task: str, problem: Any, *arrays: Array, backend: str | None = None, **options: int) -> Any:
+    """The result of a task, which has no derivative.
+
+    Args:
+        task: one of those that the package's docstring lists.
+        problem: what the task takes.
+        arrays: whatever else it takes, with the batch first.
+        backend: by default the one in use.
+        options: the task's static arguments.
+    """
+    name = backend or choice.chosen()
+
+    @jax.custom_batching.custom_vmap
+    def call(*inputs: Any) -> PyTree:
+        return _on_platform(task, name, options, False, *inputs)
+
+    @call.def_vmap
+    def mapped(size: int, varies: list[Any], *inputs: Any) -> tuple[PyTree, PyTree]:
+        if _can_join(size, varies[0], inputs[0]):
+            result = call(*_joined(size, tuple(varies), inputs))
+            result = jax.tree.map(lambda x: x.reshape(size, len(x) // size, *x.shape[1:]), result)
+        else:
+            axes = jax.tree.map(lambda x: 0 if x else None, tuple(varies))
+            result = jax.vmap(partial(_on_platform, task, name, options, True), axes)(*inputs)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return call(problem, *arrays)
+
+
+def _on_platform(task: str, name: str, options: dict[str, int], mapped: bool, *inputs: Any) -> Any:
+    def on(name: str, *inputs: Any) -> PyTree:
+        backend, result = choice.module(name), None
+        if hasattr(backend, task) and (not mapped or getattr(backend, "MAPPABLE", False)):
+            result = getattr(backend, task)(*inputs, **options)
+        return on("reference", *inputs) if result is None else result
+
+    if name != "auto":
+        return on(name, *inputs)
+    own = {platform: partial(on, name) for platform, name in choice.AUTOMATIC.items()}
+    return jax.lax.platform_dependent(*inputs, default=partial(on, "reference"), **own)
+
+
+def _can_join(size: int, varies: Any, problem: Any) -> bool:
+    """Whether the mapped axis can become part of the batch without a large array being copied."""
+    if jax.export.is_symbolic_dim(size) or size == 0:
+        return False
+    name = getattr(problem, "NEVER_COPIED", None)
+    return name is None or not (getattr(varies, name) or len(getattr(problem, name)) > 1)
+
+
+def _joined(size: int, varies: tuple[Any, ...], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The inputs with a batch that is `size` times as large, so that loops are as fast as ever."""
+    batch = jax.tree.leaves(inputs)[0].shape[int(jax.tree.leaves(varies)[0])]
+    shared = jax.tree_util.GetAttrKey(getattr(inputs[0], "NEVER_COPIED", ""))
+
+    def join(path: Any, x: Array, varies: bool) -> Array:
+        if path[-1] == shared:
+            return x
+        x = x if varies else x[None]
+        return jax.lax.collapse(jnp.broadcast_to(x, (size, batch, *x.shape[2:])), 0, 2)
+
+    return jax.tree.map_with_path(join, inputs, varies)
