@@ -20,7 +20,7 @@ import numpy as np
 from jax.extend import core
 from jaxtyping import Array
 
-from hybrid_jax.structures import logspace
+from hybrid_jax.structures import backends, logspace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -39,7 +39,13 @@ _OPERATIONS = frozenset(
 
 
 def available(arrays: Any) -> bool:
-    """Whether a kernel may take these.
+    """Whether to take a kernel, for a recursion that does not go through `backends.run`."""
+    wanted = jax.default_backend() == "cpu" and backends.chosen() != "reference"
+    return wanted and possible(arrays)
+
+
+def possible(arrays: Any) -> bool:
+    """Whether a kernel could take these.
 
     It cannot exchange their parts between devices, nor pass `shard_map`'s check of what varies.
     """
@@ -87,10 +93,10 @@ def operations(jaxpr: core.Jaxpr) -> set[str]:
 
 
 def as_one(function: Function) -> Function:
-    """The function, as one kernel where that is `available` and safe."""
+    """The function, as one kernel where that is `possible` and safe."""
 
     def call(*arguments: Any) -> Any:
-        if not available(arguments):
+        if not possible(arguments):
             return function(*arguments)
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
         if not operations(traced.jaxpr) <= _OPERATIONS:

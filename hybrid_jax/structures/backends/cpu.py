@@ -22,7 +22,7 @@ def _with_kernels(task: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(task)
     def attempt(*inputs: Any, **options: int) -> Any:
-        return task(*inputs, **options) if kernels.available(inputs) else None
+        return task(*inputs, **options) if kernels.possible(inputs) else None
 
     return attempt
 
