@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hybrid_jax.data import hub
 from hybrid_jax.errors import UserError, extra
 
 
@@ -20,29 +19,6 @@ class Windows(NamedTuple):
     firsts: NDArray[np.int64]  # for each word, where in `subwords` its vector is read
 
 
-def read_tokenizer(name: str) -> str:
-    """A model's tokenizer as JSON, set up for text that is already split into words."""
-    folder, tokenizers = hub.folder(name), extra("tokenizers")
-    options = folder / "tokenizer_config.json"
-    if not ((folder / "tokenizer.json").exists() or (folder / "vocab.txt").exists()):
-        raise UserError(f"The model {name!r} has neither tokenizer.json nor vocab.txt.")
-    try:
-        if (folder / "tokenizer.json").exists():
-            tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-        else:
-            lower = not options.exists() or hub.settings(name, options).get("do_lower_case", True)
-            tokenizer = tokenizers.BertWordPieceTokenizer(
-                str(folder / "vocab.txt"), lowercase=lower
-            )
-    except Exception as error:  # the library raises nothing narrower
-        raise UserError(f"Cannot read the tokenizer of {name!r}: {error}") from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    if hasattr(tokenizer.pre_tokenizer, "add_prefix_space"):  # the space that marks a word's start
-        tokenizer.pre_tokenizer.add_prefix_space = True
-    return tokenizer.to_str()
-
-
 class Splitter:
     """A tokenizer, and the most subwords that its encoder takes."""
 
@@ -53,7 +29,8 @@ class Splitter:
             raise UserError(
                 "The tokenizer does not mark a sentence's start and end as BERT's does."
             )
-        known = map(self._tokenizer.token_to_id, ("[UNK]", "<unk>"))
+        named = getattr(self._tokenizer.model, "unk_token", None)
+        known = map(self._tokenizer.token_to_id, filter(None, (named, "[UNK]", "<unk>")))
         self._unknown = next((number for number in known if number is not None), self._markers[1])
         self._tokenizer.encode_special_tokens = True  # a user's "[SEP]" is text
         self._room = max_length - 2

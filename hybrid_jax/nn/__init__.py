@@ -11,10 +11,11 @@ from hybrid_jax.nn.embedding import CharacterCNN, Subwords, TokenEmbedding, Toke
 from hybrid_jax.nn.graphs import GraphCRF, SpatialMRF, displacement_graph
 from hybrid_jax.nn.heads import CRFHead, SegmentHead, SoftmaxHead
 from hybrid_jax.nn.images import HeatMaps, ResNet
+from hybrid_jax.nn.modern_bert import ModernBERT
 from hybrid_jax.nn.recurrent import LSTM, RNN
 from hybrid_jax.nn.sparse import SparseFeatures, SparseScores
 from hybrid_jax.nn.speech import GMMEmissions, Transducer
-from hybrid_jax.nn.transformer import Transformer
+from hybrid_jax.nn.transformer import TextEncoder, Transformer
 
 __all__ = [
     "CNN",
@@ -27,6 +28,7 @@ __all__ = [
     "GMMEmissions",
     "GraphCRF",
     "HeatMaps",
+    "ModernBERT",
     "ResNet",
     "SegmentHead",
     "SentenceCNN",
@@ -35,6 +37,7 @@ __all__ = [
     "SparseScores",
     "SpatialMRF",
     "Subwords",
+    "TextEncoder",
     "TokenEmbedding",
     "Tokens",
     "Transducer",

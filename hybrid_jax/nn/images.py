@@ -1,22 +1,17 @@
 """Networks from an image to a heat map for each joint."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
-from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Float
-from numpy.typing import NDArray
 
 from hybrid_jax.nn import winograd
 from hybrid_jax.nn.layers import dense
 
 STRIDE = 4  # pixels to a heat map's cell
-MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet
+MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet
 
 
 class _Convolution(nn.Module):
@@ -62,7 +57,7 @@ class ResNet(nn.Module):
         def convolve(name: str, x: Array, features: int, size: int = 3, stride: int = 1) -> Array:
             return _Convolution(features, size, stride, self.normalise, name=name)(x)
 
-        x = (images - jnp.array([[[MEAN]]])) / jnp.array([[[_DEVIATION]]])
+        x = (images - jnp.array([[[MEAN]]])) / jnp.array([[[DEVIATION]]])
         x = nn.relu(convolve("stage0", x, self.width, 7, 2))
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
         outputs = []
@@ -76,24 +71,6 @@ class ResNet(nn.Module):
                 x = nn.relu(x + convolve(f"{name}_second", change, features))
             outputs.append(x)
         return outputs
-
-
-def resnet_from_checkpoint(tensors: Mapping[str, NDArray[Any]]) -> Any:
-    """The parameters of `ResNet()` from timm's or torchvision's. A missing one is a KeyError."""
-    parts = {"stage0": ("conv1", "bn1")}
-    for stage, block in np.ndindex(4, 2):
-        ours, theirs = f"stage{stage + 1}_{block}", f"layer{stage + 1}.{block}"
-        parts[f"{ours}_first"] = f"{theirs}.conv1", f"{theirs}.bn1"
-        parts[f"{ours}_second"] = f"{theirs}.conv2", f"{theirs}.bn2"
-        if stage and not block:
-            parts[f"{ours}_shortcut"] = f"{theirs}.downsample.0", f"{theirs}.downsample.1"
-    params = {}
-    for ours, (convolution, norm) in parts.items():
-        scale = tensors[f"{norm}.weight"] / np.sqrt(tensors[f"{norm}.running_var"] + 1e-5)
-        params[ours, "kernel"] = tensors[f"{convolution}.weight"].transpose(2, 3, 1, 0).copy()
-        params[ours, "gain"] = scale
-        params[ours, "bias"] = tensors[f"{norm}.bias"] - scale * tensors[f"{norm}.running_mean"]
-    return unflatten_dict(params)
 
 
 class HeatMaps(nn.Module):

@@ -1,7 +1,6 @@
 """The `embedding.pretrained` section, and a pretrained encoder's vectors for words."""
 
 import contextlib
-import dataclasses
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
@@ -10,15 +9,16 @@ from typing import Any
 
 import jax
 import numpy as np
-import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from hybrid_jax import nn, pretrained
-from hybrid_jax.data.files import write_cache
+from hybrid_jax import nn
+from hybrid_jax.data.files import make_folder
 from hybrid_jax.data.registry import cache_folder
 from hybrid_jax.data.subwords import Splitter, Windows
+from hybrid_jax.data.tensors import read_tensors, write_tensors
 from hybrid_jax.errors import UserError
+from hybrid_jax.pretrained.text import load_encoder, recorded_module
 from hybrid_jax.tasks.batching import Pack, Sizes, fill_rows, pack
 from hybrid_jax.training import devices, hosts
 from hybrid_jax.training.sections import Section
@@ -33,9 +33,12 @@ _SAMPLE = 2000  # words, by whose mean and deviation frozen vectors are standard
 
 
 class Pretrained(Section):
-    """A BERT-family encoder. A word's vector is that of its first subword."""
+    """A pretrained text encoder. A word's vector is that of its first subword."""
 
     name: str = Field(description="On the Hugging Face Hub, or a folder.")
+    revision: str | None = Field(
+        None, description="The branch, tag or commit on the hub. By default, the main branch."
+    )
     fine_tune: bool = Field(False, description="Train it too, at train.pretrained_rate.")
     layers: PositiveInt | None = Field(None, description="Keep only the first so many.")
     averaged: PositiveInt = Field(4, description="The mean of this many last layers is used.")
@@ -47,18 +50,15 @@ class Contextual:
     def __init__(self, config: Pretrained, stored: dict[str, Any], weights: Params = None) -> None:
         self.config, self.stored, self._weights = config, stored, weights
         self._training = weights is None
-        self.module = nn.Transformer(**stored["architecture"], averaged=config.averaged)
+        self.module = recorded_module(stored, config.averaged)
         self._split = Splitter(stored["tokenizer"], self.module.max_length)
         self._apply, self._sizes = devices.Compiled(), Sizes(slack=1.1, coarseness=2)
 
     @classmethod
     def fit(cls, config: Pretrained, sentences: Sentences) -> "Contextual":
-        module, params, tokenizer = pretrained.load_encoder(config.name, config.layers)
-        unstored = "averaged", "dropout", "parent", "name"
-        names = [x.name for x in dataclasses.fields(module) if x.name not in unstored]
-        architecture = {name: getattr(module, name) for name in names}
-        self = cls(config, {"architecture": architecture, "tokenizer": tokenizer})
-        self._weights = params
+        encoder = load_encoder(config.name, config.layers, revision=config.revision)
+        self = cls(config, encoder.record())
+        self._weights = encoder.params
         if not config.fine_tune:
             step = max(sum(map(len, sentences)) // _SAMPLE, 1)
             sample = self._remembered(sentences[::step]).astype(np.float32)
@@ -71,7 +71,9 @@ class Contextual:
     @property
     def weights(self) -> Params:
         if self._weights is None:
-            self._weights = pretrained.load_encoder(self.config.name, self.config.layers).params
+            # The commit that the run began with, since a branch may have moved on.
+            config, revision = self.config, self.stored.get("commit") or self.config.revision
+            self._weights = load_encoder(config.name, config.layers, revision=revision).params
         return self._weights
 
     @cached_property
@@ -110,17 +112,19 @@ class Contextual:
         if not hosts.alone():  # a host that found them would leave the others waiting
             return self._compute(sentences)
         key = hashlib.sha256(repr((self._identity, [list(x) for x in sentences])).encode())
-        path = cache_folder() / "encoded-1" / f"{key.hexdigest()}.safetensors"
-        with contextlib.suppress(OSError, safetensors.SafetensorError):
-            return safetensors.numpy.load_file(path)["vectors"]
+        path = cache_folder() / "encoded-2" / f"{key.hexdigest()}.safetensors"
+        with contextlib.suppress(UserError, KeyError):  # it is missing or damaged
+            return read_tensors(path)[0]["vectors"]
         logger.info("Encoding %d words with %s.", sum(map(len, sentences)), self.config.name)
         table = self._compute(sentences)
-        write_cache(path, safetensors.numpy.save({"vectors": table}))
+        with contextlib.suppress(UserError):  # a cache that is full or read-only only costs time
+            make_folder(path.parent)
+            write_tensors(path, {"vectors": table})
         return table
 
     @cached_property
     def _identity(self) -> str:
-        described = self.stored["architecture"], self.stored["tokenizer"], self.config.averaged
+        described = self.module, self.stored["tokenizer"]
         state = hashlib.sha256(repr(described).encode())
         for array in jax.tree.leaves(self.weights):
             state.update(np.ascontiguousarray(array).data)
