@@ -78,6 +78,20 @@ DATASETS = {
         },
         f"{_GITHUB}/UniversalDependencies/UD_English-EWT/r2.16",
     ),
+    "uner_english_ewt": Dataset(
+        "Names in English web text, dev and test only (Mayhew et al. 2024); CC BY-SA 4.0",
+        {
+            "dev": File(
+                "en_ewt-ud-dev.iob2",
+                "0cafd881cf31d39897b6d588420fab8fbbe4423d271725c59921ac9dd49c0713",
+            ),
+            "test": File(
+                "en_ewt-ud-test.iob2",
+                "821ad826d5f503ac03b4edc3fbc2174f21fbb005ec25863caf2051c434616d6e",
+            ),
+        },
+        f"{_GITHUB}/UniversalNER/UNER_English-EWT/8ed072de2fd24022cc62458997fe96a8fe191ea4",
+    ),
     "wnut17": Dataset(
         "Rare entities in social media (Derczynski et al. 2017); CC BY 4.0",
         {
