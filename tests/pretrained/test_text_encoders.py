@@ -90,9 +90,15 @@ def test_real_models_give_what_transformers_gives(transformers, name):
     inputs = transformers.AutoTokenizer.from_pretrained(name)(
         texts, padding=True, return_tensors="pt"
     )
+    del encoder
+    model, kept = transformers.AutoModel.from_pretrained(name), inputs["attention_mask"] > 0
     with torch.no_grad():
-        theirs = transformers.AutoModel.from_pretrained(name)(**inputs).last_hidden_state
-    assert abs(ours - theirs[inputs["attention_mask"] > 0].numpy()).max() < 1e-4
+        theirs = model(**inputs).last_hidden_state[kept].numpy()
+        precise = model.double()(**inputs).last_hidden_state[kept].numpy()
+    # On one of these words, ModernBERT magnifies transformers' own rounding to 1e-3.
+    rounding = abs(theirs - precise).max(1)
+    assert (abs(ours - theirs).max(1) < np.maximum(1e-4, 2 * rounding)).all()
+    assert (rounding > 5e-5).sum() <= 1
 
 
 @pytest.mark.parametrize(
