@@ -139,7 +139,7 @@ def _coco(path: Path, joints: Sequence[str], folders: Sequence[Path]) -> list[Pe
         categories = _by_id(document.get("categories") or (), "categories")
         for number, entry in enumerate(document["annotations"]):
             place = f", annotation {entry.get('id', number)}"
-            if entry.get("iscrowd") or not (entry.get("keypoints") or entry.get("bbox")):
+            if int(entry.get("iscrowd") or 0) or not (entry.get("keypoints") or entry.get("bbox")):
                 continue
             order, picture = _joint_names(entry, categories), pictures.get(str(entry["image_id"]))
             if picture is None:

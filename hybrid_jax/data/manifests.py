@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ _HEADINGS = {
     "transcript": ("transcript", "transcription", "sentence", "text"),
     "speaker": ("speaker", "speaker_id", "client_id"),
 }
+_SEPARATORS = "\t,;"
+_CONTENT = re.compile(rf'[^\s"{_SEPARATORS}]')  # which a spreadsheet's empty row lacks
 _TIMES = ("start", "end", "offset", "start_time", "end_time")
 _COMMON_VOICE = {"client_id", "path", "sentence"}
 
@@ -31,27 +34,42 @@ def read_manifest(path: Path, encoding: str = "utf-8") -> list[Utterance]:
     """The recordings that a file lists. Their paths are relative to it.
 
     A .json or .jsonl is NeMo's. Any other file has lines of path, transcript and speaker,
-    separated by tabs or, in a .csv, by commas. The last two are optional, and so is a header,
+    separated by tabs, commas or semicolons. The last two are optional, and so is a header,
     which may put them in any order.
     """
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     numbered = enumerate(read_lines(path, encoding), 1)
-    lines = ((f"{path}, line {number}", line) for number, line in numbered if line.strip())
-    if suffix in (".json", ".jsonl"):
+    lines = [(f"{path}, line {number}", line) for number, line in numbered if _CONTENT.search(line)]
+    if not lines:
+        utterances = []
+    elif suffix in (".json", ".jsonl"):
         utterances = [_nemo(path.parent, place, line) for place, line in lines]
     else:
-        rows = ((place, _fields(place, line, comma=suffix == ".csv")) for place, line in lines)
-        utterances = list(_table(path.parent, [(place, x) for place, x in rows if any(x)]))
+        dialect = _dialect(lines[0][1], "," if suffix == ".csv" else "\t")
+        rows = [(place, _fields(place, line, *dialect)) for place, line in lines]
+        utterances = list(_table(path.parent, rows))
     if not utterances:
         raise UserError(f"{path} lists no recordings.")
     return utterances
 
 
-def _fields(place: str, line: str, *, comma: bool) -> list[str]:
+def _dialect(first_line: str, usual: str) -> tuple[str, bool]:
+    """The separator that sets apart the first line's path or its heading, and whether to unquote.
+
+    Between tabs a quote is part of the text, unless the path has quotes too.
+    """
+    for separator in (usual, *_SEPARATORS):
+        for field in map(str.strip, first_line.lower().split(separator)):
+            if _is_audio(bare := field.strip('"')) or bare in _HEADINGS["path"]:
+                return separator, separator != "\t" or bare != field
+    return usual, usual != "\t"
+
+
+def _fields(place: str, line: str, separator: str, quoted: bool) -> list[str]:
     """A quote never spans lines, so a stray one swallows nothing."""
     try:
-        reader = csv.reader([line], skipinitialspace=True, strict=True)
-        return [field.strip() for field in (next(reader) if comma else line.split("\t"))]
+        reader = csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True)
+        return [field.strip() for field in (next(reader) if quoted else line.split(separator))]
     except csv.Error as error:
         raise UserError(f"{place}: bad quoting ({error}).") from None
 
@@ -61,8 +79,6 @@ def _is_audio(field: str) -> bool:
 
 
 def _table(folder: Path, rows: list[tuple[str, list[str]]]) -> Iterator[Utterance]:
-    if not rows:
-        return
     top, first = rows[0]
     names = [field.lower() for field in first]
     has_header = not any(map(_is_audio, names)) and not set(names).isdisjoint(_HEADINGS["path"])
@@ -81,8 +97,8 @@ def _table(folder: Path, rows: list[tuple[str, list[str]]]) -> Iterator[Utteranc
     if not (has_header or _is_audio(first[0]) or os.path.isfile(folder / first[0])):
         raise UserError(
             f"{top}: {first[0]!r} is not the path of an audio file. A manifest has a path, a "
-            "transcript and a speaker on each line, split at tabs, or at commas in a .csv. A "
-            "first line with those three names puts them in another order."
+            "transcript and a speaker on each line, split at tabs, commas or semicolons. Only a "
+            "header with those three names, in any order, may come before them."
         )
 
     for place, row in rows[has_header:]:

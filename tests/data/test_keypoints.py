@@ -106,7 +106,9 @@ def test_images_whose_order_is_unclear_are_refused(tmp_path, names):
 
 @given(
     order=st.permutations(["nose", "ear", "\xe9paule"]),
-    ids=st.sampled_from([{"category_id": 1}, {"category_id": "1", "image_id": "7"}, {}]),
+    ids=st.sampled_from(
+        [{"category_id": 1}, {"category_id": "1", "image_id": "7", "iscrowd": "0"}, {}]
+    ),
     nested=st.booleans(),
 )
 def test_any_order_of_joints_and_spelling_of_ids(tmp_path_factory, order, ids, nested):

@@ -43,6 +43,9 @@ def test_a_damaged_cache_entry_is_made_again(tmp_path, monkeypatch):
     [
         ("m.tsv", 'a b.wav\t"one", two\tann\n'),
         ("m.txt", '\ufeffSpeaker\tPath\tTranscript\r\n\r\nann\ta b.wav\t"one",  two \r\n'),
+        ("m.csv", 'a b.wav;"""one"", two";ann\n;;\n'),
+        ("m.csv", 'a b.wav\t"one", two\tann\n'),
+        ("m.tsv", '"a b.wav"\t"""one"", two"\t"ann"\n'),
         ("m.csv", 'path,transcript,speaker,age\na b.wav,"""one"", two",ann,9'),
     ],
 )
@@ -321,7 +324,7 @@ SCP = {"wav.scp": "a a.wav\n"}
 @pytest.mark.parametrize(
     ("name", "files", "message"),
     [
-        ("m.csv", {"m.csv": "a.wav;one;ann"}, "line 1: 'a.wav;one;ann' is not the path"),
+        ("m.csv", {"m.csv": "a.wav|one|ann"}, "line 1: 'a.wav.one.ann' is not the path"),
         ("m.csv", {"m.csv": "one,a.wav"}, "line 1: 'one' is not the path"),
         ("m.csv", {"m.csv": "path,text,sentence"}, "line 1: columns 2 and 3 could both"),
         ("m.csv", {"m.csv": "path,start,end\na.wav,0,1"}, "line 1: .*'start' would be ignored"),
