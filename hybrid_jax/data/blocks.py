@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -56,11 +56,20 @@ class Block:
                 "Sentences are separated by blank lines, or in a table by data.sentence_column."
             )
 
+    def check_fields(self) -> None:
+        """Refuse a word or a label that is past the limit."""
+        for token, row in enumerate(self.rows):
+            if max(map(len, row)) > MAX_CHARACTERS:
+                raise UserError(
+                    f"{self.place(token)}: a field of over {MAX_CHARACTERS:,} characters."
+                )
+
     def entry(self, column: Column) -> tuple[str, str] | None:
         """("misc", "NER") for the column misc.NER of CoNLL-U, and None for a whole field."""
-        name, _, key = str(column).partition(".")
-        keyed = self.format == "conllu" and key and name.lower() in ("feats", "misc")
-        return (name.lower(), key) if keyed else None
+        if isinstance(column, int) or self.format != "conllu":
+            return None
+        name, _, key = column.partition(".")
+        return (name.lower(), key) if key and name.lower() in ("feats", "misc") else None
 
     def index(self, column: Column) -> int:
         """The place in a row of a column given by number (from 0, or -1 for the last) or name."""
@@ -104,17 +113,17 @@ class Block:
         if self.format == "text":
             return ["\t".join(row) for row in zip(self.column(0), *columns, strict=True)] + [""]
         lines = list(self.lines)
-        added: list[Any] = list(zip(self.offsets, self.rows, *columns, strict=True))
+        added: Iterable[Any] = zip(self.offsets, self.rows, *columns, strict=True)
         if self.header is not None:
             further = (f"{PREDICTED}_{number + 1}" for number in range(1, len(columns)))
-            added.append((self.header, self.keys, *(names or [PREDICTED, *further])))
+            added = [*added, (self.header, self.keys, *(names or [PREDICTED, *further]))]
         spaced = any(" " in value for column in columns for value in set(column))
+        comma, table = self.comma, bool(self.comma or self.keys)
         for offset, row, *values in added:
-            line = lines[offset].rstrip(" \t")
-            if self.keys or self.comma:  # empty cells at the end of a table's row keep their place
-                line = _fitted(lines[offset].rstrip(" "), row, self.comma or "\t")
-            if self.comma:
-                lines[offset] = self.comma.join([line, *(_quoted(x, self.comma) for x in values)])
+            line = lines[offset]
+            line = _fitted(line.rstrip(" "), row, comma or "\t") if table else line.rstrip(" \t")
+            if comma:
+                lines[offset] = comma.join([line, *(_quoted(x, comma) for x in values)])
             elif "\t" in line or len(row) == 1:
                 lines[offset] = "\t".join([line, *values])
             else:
@@ -125,7 +134,7 @@ class Block:
         self, columns: Mapping[Column, Sequence[str]], misc: Sequence[str] = ()
     ) -> list[str]:
         """The lines of CoNLL-U, with some fields or entries replaced and any `misc` added."""
-        lines, rows = list(self.lines), [list(row) for row in self.rows]
+        lines, rows = list(self.lines), list(map(list.copy, self.rows))
         for column, values in columns.items():
             entry = self.entry(column)
             index = self.index(entry[0] if entry else column)

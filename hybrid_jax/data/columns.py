@@ -35,8 +35,8 @@ def _split(line: str, width: int) -> list[str]:
     """Fields are separated by tabs where the line has any between them, else by spaces."""
     line = line.strip(" \t")
     if "\t" not in line:
-        return list(filter(None, line.split(" ")))
-    cells = [value.strip(" ") for value in line.split("\t")]
+        return list(filter(None, line.split(" "))) if "  " in line else line.split(" ")
+    cells = [value.strip(" ") for value in line.split("\t")] if " " in line else line.split("\t")
     # An empty cell keeps its place, unless it is one too many: a second tab, for alignment.
     return [cell for cell in cells if cell] if 0 < width < len(cells) else cells
 
@@ -64,7 +64,7 @@ def read_blocks(
     if format in (None, "columns", "csv"):
         first = next((x for x in opening if x.strip() and not x.startswith("# ")), "")
         table = delimited.recognise(first, format, ".csv" in suffixes, names)
-        if table is None and sentence_column is not None and len(_split(first, 0)) > 1:
+        if table is None and sentence_column is not None and _split(first, 0)[1:]:
             table = delimited.Table("", [])
 
     if table:
@@ -76,12 +76,8 @@ def read_blocks(
     else:
         blocks = _token_blocks(path, format or "columns", lines, opening)
     for block in blocks:
-        for token, row in enumerate(block.rows):
-            long_line = len(block.lines[block.offsets[token]]) > MAX_CHARACTERS
-            if long_line and max(map(len, row)) > MAX_CHARACTERS:
-                raise UserError(
-                    f"{block.place(token)}: a field of over {MAX_CHARACTERS:,} characters."
-                )
+        if max(map(len, block.lines), default=0) > MAX_CHARACTERS:
+            block.check_fields()
         yield block
 
 
@@ -123,10 +119,11 @@ def _text_blocks(path: Path, lines: Iterable[str]) -> Iterator[Block]:
         yield block
 
 
-def _is_remark(line: str, width: int) -> bool:
+def _is_remark(line: str, width: int, tabs: bool) -> bool:
     """Whether a line above a sentence is # and some text, which does not fit the file's columns."""
     cells = _split(line, width)
-    return line[1:2] in (" ", "\t") and len(cells) != width and not is_tag(cells[-1])
+    fits = len(cells) == width and ("\t" in line or not tabs)
+    return line[1:2] in (" ", "\t") and len(cells) > 1 and not fits and not is_tag(cells[-1])
 
 
 def _token_blocks(
@@ -137,15 +134,18 @@ def _token_blocks(
     width, model = len(keys), "CoNLL-U"
     if format == "columns" and opening and _is_certainly_a_token(opening[-1]):
         width, model = len(_split(opening[-1], 0)), f"line {len(opening)}"
+    tabs = bool(opening) and "\t" in opening[-1].strip()
     numbers = keys.index("id") if "id" in keys else None
     comment = _BRACKETS_COMMENT if brackets else COMMENT
     block = Block(path, format, 1, keys=keys)
     for number, line in enumerate(lines, 1):
         block.lines.append(line)
-        if line.startswith("#"):
-            remark = width and not block.rows and _is_remark(line, width)
-            if numbers == 0 or remark or comment.match(line):
-                continue
+        if line[:1] == "#" and (
+            numbers == 0  # CoNLL-U, in which no token begins with #
+            or comment.match(line)
+            or (width and not block.rows and _is_remark(line, width, tabs))
+        ):
+            continue
         row = line.rstrip(" \t").split("\t") if conllu else _split(line, width)
         # Among words alone, a no-break space is a word. Elsewhere it is a blank line.
         if not line.strip(" \t" if width == 1 else None) or row[0] == DOCUMENT:

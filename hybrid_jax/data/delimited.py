@@ -64,9 +64,10 @@ def blocks(
         return Block(path, "csv" if delimiter else "columns", number, keys=names, comma=delimiter)
 
     block, width, sentence = begin(1), len(names), ""
+    above = True  # before the first row, where any line that begins "# " is a comment
     marker = headers.find(names, headers.SENTENCES) if sentence_column is None else None
     for number, line in enumerate(lines, 1):
-        if COMMENT.match(line):
+        if line.startswith("# ") and (above or COMMENT.match(line)):
             block.lines.append(line)
             continue
         try:
@@ -79,7 +80,7 @@ def blocks(
                 yield block
                 block = begin(number + 1)
             continue
-        width = width or len(row)
+        width, above = width or len(row), False
         if len(row) < width <= line.count(delimiter or "\t") + 1:  # its last cells are empty
             row += [""] * (width - len(row))
         if len(row) != width:

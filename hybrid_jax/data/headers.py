@@ -8,8 +8,9 @@ from hybrid_jax.spellings import is_tag
 
 # Each list is in order of preference. Names are compared as `_plain` leaves them.
 WORDS = "word words token tokens form wordform text char character".split()
-LABELS = """label labels tag tags ner nertag nertags nerlabel ne netag entity bio biotag iob iobtag
-chunk chunktag class gold target pos postag postags upos xpos""".split()
+_TARGETS = """label labels tag tags ner nertag nertags nerlabel ne netag entity bio biotag iob
+iobtag chunk chunktag class gold target""".split()
+LABELS = [*_TARGETS, "pos", "postag", "postags", "upos", "xpos"]
 SENTENCES = """sentenceid sentid sentenceidx sentenceindex sentencenumber sentenceno sentencenum
 sentidx sentno sentnum sequenceid seqid sentence sent""".split()
 PREDICTED = "predicted"
@@ -31,12 +32,13 @@ def find(names: Sequence[str], wanted: Sequence[str]) -> int | None:
 def label_column(names: Sequence[str]) -> int | None:
     """The column of the labels, if a header leaves no doubt about it.
 
-    Of several that could be, the one with the likeliest name must also be the last.
+    Of several that could be, the one with the likeliest name must also be the last. A part of
+    speech is no rival to another label.
     """
     likeliest = find(names, LABELS)
     if likeliest is None:
         return 1 if len(names) == 2 and find(names, WORDS) != 1 else None
-    return likeliest if find(names[likeliest + 1 :], LABELS) is None else None
+    return likeliest if find(names[likeliest + 1 :], _TARGETS) is None else None
 
 
 def is_header(cells: Sequence[str], given: Collection[str]) -> bool:

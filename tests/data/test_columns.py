@@ -169,6 +169,11 @@ def test_the_comments_of_other_corpora(saved, comment, token):
     assert rows(saved(text)) == [[token.split()], [word.split(), token.split()]]
 
 
+def test_notes_above_a_table(saved):
+    for table in "a\tN\tO\n", "Word,POS,Tag\na,N,O\n":
+        assert rows(saved(f"# Exported: today\n{table}")) == [[["a", "N", "O"]]]
+
+
 def test_only_the_first_character_of_a_file_is_a_byte_order_mark(saved):
     assert rows(saved("\ufeffa\n\ufeff\nb\n")) == [[["a"], ["\ufeff"], ["b"]]]
 

@@ -96,6 +96,7 @@ def test_columns_that_are_not_what_they_would_be_taken_for(read, text, message):
         ("word tag\n" + laid_out("{word} {tag}"), {}),
         ("Label\tToken\n\n" + laid_out("{tag}\t{word}"), {}),
         ("Wort Etikett\n" + laid_out("{word} {tag}"), {"word_column": "Wort"}),
+        ("Tag;POS;Word\n" + laid_out("{tag};N;{word}"), {}),
         ("Sentence #,Word,POS,Tag\n" + laid_out("{s},{word},N,{tag}").replace("\n\n", "\n"), {}),
         (
             laid_out("{word};{s};{tag}").replace("\n\n", "\n"),
@@ -248,6 +249,7 @@ def test_a_table_in_another_encoding_and_spelling_is_predicted_and_scored(run, s
     for options in (), ("--probabilities", "--top-k", 2):
         output = saved(command("predict", run, saved(table), *options), "out.txt")
         assert set(json.loads(command("score", output, "--json")).values()) == {100}
+    assert set(hj.load(run).evaluate(saved(table))["decoders"]["viterbi"].values()) == {100}
 
 
 @pytest.mark.parametrize(

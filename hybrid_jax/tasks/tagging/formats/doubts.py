@@ -7,10 +7,10 @@ has said which column is what.
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from hybrid_jax.data.blocks import Block
-from hybrid_jax.spellings import is_tag, marks_spans
+from hybrid_jax.data.blocks import Block, Column
+from hybrid_jax.spellings import is_outside, is_tag, marks_spans
 from hybrid_jax.tasks.examples import Example
 
 _NUMBER = re.compile(r"(\d{1,18})([-._:]\d+)*")
@@ -54,13 +54,14 @@ def about_order(blocks: Sequence[Block]) -> str | None:
     return None
 
 
-def about_labels(blocks: Sequence[Block]) -> str | None:
-    """Why the last column of these sentences is not their labels, if it is not."""
-    labels = _column(blocks, -1)
-    if 2 * sum(label in _PLACEHOLDERS[:2] for label in labels) > len(labels):
-        for index in range(1, len(blocks[0].rows[0]) - 1):
-            if marks_spans(_column(blocks, index)):
-                return f"the last column is mostly empty, and column {index} holds span tags"
+def about_labels(blocks: Sequence[Block], inputs: Collection[Column]) -> str | None:
+    """Why the last column of these sentences may not be their labels, given which are inputs."""
+    labels = set(_column(blocks, -1))
+    if marks_spans(labels) or any(map(is_outside, labels)):
+        return None
+    for index in range(len(blocks[0].rows[0]) - 1):
+        if index not in inputs and marks_spans(_column(blocks, index)):
+            return f"column {index} holds span tags, and the last column does not"
     return None
 
 

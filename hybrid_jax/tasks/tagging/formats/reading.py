@@ -246,7 +246,7 @@ class TextData(TextFiles, LabelledData):
         if doubt := super()._doubt(blocks, labelled=labelled):
             return doubt
         by_default = labelled and self.label_column is None and not blocks[0].keys
-        if by_default and self.unknown_label is None and (doubt := doubts.about_labels(blocks)):
+        if by_default and (doubt := doubts.about_labels(blocks, self.input_columns(blocks[0]))):
             return f"{doubt}. Name the labels' column in data.label_column (counting from 0)."
         return None
 
