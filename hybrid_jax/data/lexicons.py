@@ -62,7 +62,8 @@ def parse_lexicon(lines: Iterable[str], source: Path, numbers: int | None = None
 def _entries(lines: Iterable[str], source: Path) -> list[_Line]:
     texts = {n: x for n, line in enumerate(lines, 1) if (x := _COMMENT.sub("", line).strip())}
     tabbed = all("\t" in text for text in texts.values())
-    entries, phrases = [], []
+    entries: list[_Line] = []
+    phrases: list[_Line] = []
     for number, text in texts.items():
         word, *fields = text.split()
         line = _Line(f"{source}, line {number}", word, fields)

@@ -31,13 +31,16 @@ def evened(energies: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[
     paused = silent.copy()
     paused[~silent] = _long_pauses(energies[~silent])
     heard = _widened(~paused, _MARGIN, _MARGIN) & ~silent
-    quietest = energies[~paused].min(0)
+    # A frame that overlaps a pause is partly as faint as the pause, so it sets no level.
+    apart = ~silent & ~_widened(paused & ~silent, _OVERLAP + 1, _OVERLAP + 1)
+    quietest = energies[apart if apart.any() else ~paused].min(0)
     return np.where(heard[:, None], np.maximum(energies, quietest), quietest), heard
 
 
 def _widened(mask: NDArray[np.bool_], before: int, after: int) -> NDArray[np.bool_]:
     """True from `before` frames ahead of each true one until `after` frames behind it."""
-    return sliding_window_view(np.pad(mask, (after, before)), before + after + 1).any(1)
+    windows = sliding_window_view(np.pad(mask, (after, before)), before + after + 1)
+    return np.asarray(windows.any(1))
 
 
 def _quiet(energies: NDArray[np.float32]) -> NDArray[np.bool_]:
