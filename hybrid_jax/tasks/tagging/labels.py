@@ -247,7 +247,8 @@ class Labels:
             return None
         sentences = _complete(examples)
         scheme = schemes.recognise(sentences, prefer=self.scheme)
-        if broken := schemes.count_violations(sentences, scheme):
+        whole = any(None not in example.labels for example in examples)
+        if whole and (broken := schemes.count_violations(sentences, scheme)):
             message = "%s: %d gold tags break %s; they are read as conlleval reads them."
             logger.warning(message, name, broken, scheme.upper())
         return scheme
