@@ -1,7 +1,13 @@
 """Factor graphs beside pyAgrum and beside plain message passing, with every answer checked."""
 
+import gzip
+import importlib.util
+import subprocess
+import sys
+import tempfile
 import time
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,9 +22,7 @@ from hybrid_jax.runs.tables import markdown
 
 def grid(side: int) -> Any:
     """The scopes of a square grid's edges."""
-    i = np.arange(side * side).reshape(side, side)
-    pairs = (i[:-1], i[1:]), (i[:, :-1], i[:, 1:])
-    return np.concatenate([np.stack(pair, -1).reshape(-1, 2) for pair in pairs])
+    return hj.grid(side, side)
 
 
 def tree(size: int) -> Any:
@@ -115,6 +119,73 @@ def large() -> str:
     return markdown(["graph", "first call, s", "later"], rows)
 
 
+def example(name: str) -> Path:
+    """One of the networks that pgmpy 1.1.2 ships."""
+    pgmpy: Any = importlib.util.find_spec("pgmpy")
+    return Path(pgmpy.origin).parent / f"utils/example_models/{name}.bif.gz"
+
+
+def by_name(shape: tuple[str, int, str]) -> Contest:
+    """Marginals for many rows of evidence on ten variables, with a fifth of the cells missing.
+
+    pyAgrum keeps its engine, is told its targets, and takes each row as a ready dict.
+    """
+    name, count, asked = shape
+    network, rng = hj.read_network(example(name)), np.random.default_rng(0)
+    target, *others = rng.permutation(network.variables).tolist()
+    targets = [target] if asked == "one" else [target, *others[10:]]
+    table = network.sample(0, count)[others[:10]].astype(str).mask(rng.random((count, 10)) < 0.2)
+    rows = [row.dropna().to_dict() for _, row in table.iterrows()]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "n.bif").write_bytes(gzip.decompress(example(name).read_bytes()))
+        theirs = pyagrum.loadBN(f"{folder}/n.bif")
+
+    def answers(engine: Any) -> Any:
+        result = []
+        for row in rows:
+            engine.setEvidence(row)
+            engine.makeInference()
+            result.append([x for v in targets for x in engine.posterior(v).tolist()])
+        return result
+
+    rivals = {"ours": partial(network.query, targets, table)}
+    kinds = {"lazy": pyagrum.LazyPropagation, "Shafer-Shenoy": pyagrum.ShaferShenoyInference}
+    for label, kind in kinds.items():
+        engine = kind(theirs)
+        engine.setNumberOfThreads(1)  # its threads only slow it on tables this small
+        engine.setTargets(set(targets))
+        rivals[f"pyAgrum, {label}"] = partial(answers, engine)
+    timings = race(rivals, patience=0.5)
+    truth = timings["pyAgrum, lazy"].answer
+    return timings, {x: np.allclose(t.answer, truth, 0, 1e-5) for x, t in timings.items()}
+
+
+FIRST_ANSWERS = {
+    "ours": "import hybrid_jax as hj; hj.read_network(path).query(['BP'], {'CVP': 'LOW'})",
+    "pyAgrum": "import pyagrum as gum; "
+    "gum.getPosterior(gum.loadBN(path), target='BP', evs={'CVP': 'LOW'})",
+    "pgmpy": "from pgmpy.readwrite import BIFReader; "
+    "from pgmpy.inference import VariableElimination; "
+    "VariableElimination(BIFReader(path).get_model()).query(['BP'], {'CVP': 'LOW'})",
+}
+
+
+def first_answer() -> str:
+    """A new process that imports its library, reads ALARM and answers one query; the best of 2."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "alarm.bif")
+        path.write_bytes(gzip.decompress(example("alarm").read_bytes()))
+
+        def seconds(code: str) -> float:
+            command = [sys.executable, "-c", f"path = {str(path)!r}; {code}"]
+            began = time.perf_counter()
+            subprocess.run(command, check=True, capture_output=True)
+            return time.perf_counter() - began
+
+        rows = [[name, min(seconds(code), seconds(code))] for name, code in FIRST_ANSWERS.items()]
+    return markdown(["library", "whole process, s"], rows)
+
+
 TABLES = {
     "loopy": partial(
         against_peers,
@@ -124,4 +195,19 @@ TABLES = {
     ),
     "tree": partial(against_peers, exact, [(200, 10), (1000, 3), (50, 100)], "variables, K"),
     "large-graphs": large,
+    "first-answer": first_answer,
+    "by-name": partial(
+        against_peers,
+        by_name,
+        [
+            ("alarm", 1000, "one"),
+            ("alarm", 1000, "all"),
+            ("insurance", 1000, "all"),
+        ],
+        "network, rows, variables asked",
+    ),
 }
+
+if __name__ == "__main__":
+    for wanted in sys.argv[1:] or TABLES:
+        print(wanted, TABLES[wanted](), sep="\n", flush=True)

@@ -12,8 +12,9 @@ import pyparsing as pp
 from hybrid_jax.data.source import Source
 
 _QUOTED = r'"[^"\n]*"'
-# A `//` after a colon belongs to a web address in a property, and begins no comment.
-_COMMENT = re.compile(rf"{_QUOTED}|(/\*.*?\*/|(?<!:)//[^\n]*)", re.DOTALL)
+# Comments, and the no-break spaces of text pasted from a web page. A `//` after a colon belongs to
+# a web address in a property.
+_IGNORED = re.compile(rf"{_QUOTED}|(/\*.*?\*/|(?<!:)//[^\n]*|\xa0)", re.DOTALL)
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![^\s,;])"
 
 
@@ -83,7 +84,7 @@ def parse(source: Source) -> list[Variable | Probability]:
     def blank(found: re.Match[str]) -> str:  # spaces, so that every offset stays as it was
         return re.sub(".", " ", found[0]) if found[1] else found[0]
 
-    text = _COMMENT.sub(blank, source.text)
+    text = _IGNORED.sub(blank, source.text)
     try:
         return list(_grammar().parse_string(text))
     except pp.ParseBaseException as error:

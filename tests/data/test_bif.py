@@ -78,8 +78,14 @@ def assert_same(one, other, tolerance=1e-12):
 
 @pytest.mark.parametrize(
     "text",
-    [PLAIN, QUOTED, DEFAULTS, "\ufeff" + QUOTED.replace("\n", "\r\n"), PLAIN.replace("\n", " ")],
-    ids=["plain", "quoted", "defaults", "windows", "one line"],
+    [
+        PLAIN,
+        QUOTED,
+        DEFAULTS,
+        "\ufeff" + QUOTED.replace("\n", "\r\n"),
+        PLAIN.replace("\n", " \xa0"),
+    ],
+    ids=["plain", "quoted", "defaults", "windows", "one pasted line"],
 )
 def test_every_dialect_reads_the_same(tmp_path, text):
     states = {

@@ -180,6 +180,8 @@ CLASH = {"worms": "1", "rain": "heavy", "wet": "FALSE"}
         (lambda: hj.Network({"a": [0, 1]}, {"a": [0.5, 0.6]}), "'a' sum to 1.1, not 1"),
         (lambda: hj.Network({"a": [0, 1]}, {"a": [[0.5], [0.5]]}), r"must have \(2,\)"),
         (lambda: hj.Network({"a": [0, 1]}, {"a": [-1, 2]}), "negative"),
+        (lambda: hj.Network({"a": [0, 1]}, {"a": [[1], [0, 1]]}), "not a regular array"),
+        (lambda: hj.Network([("a", "b")], {}), "from_data"),
         (lambda: hj.Network({"a": [0, 1]}, {}), "'a' has no table"),
         (lambda: hj.Network.from_data([("a", "b")], pd.DataFrame({"a": [1]})), "no column 'b'"),
         (

@@ -40,7 +40,7 @@ class Arithmetic(NamedTuple):
     to_logs: Callable[[Floats], Floats]
     times: Callable[[Floats, Floats], Floats]
     total: Callable[[Floats], Floats]  # over the first axis
-    share: Callable[[Floats, Floats], Floats]  # of a part in its whole, as a plain number
+    share: Callable[[Floats, Floats, Floats], Floats]  # part / whole * weight, as a plain number
 
 
 def _finite(logs: Floats) -> Floats:
@@ -52,12 +52,16 @@ def _logsumexp(logs: Floats) -> Floats:
     return log(np.exp(logs - peak).sum(0)) + peak
 
 
-_PLAIN = Arithmetic(
-    np.exp, log, np.multiply, np.add.reduce, lambda part, whole: part / np.where(whole, whole, 1)
-)
-_LOGS = Arithmetic(
-    np.asarray, np.asarray, np.add, _logsumexp, lambda part, whole: np.exp(part - _finite(whole))
-)
+def _plain_share(part: Floats, whole: Floats, weight: Floats) -> Floats:
+    return part * (weight / np.where(whole > 0, whole, 1))
+
+
+def _log_share(part: Floats, whole: Floats, weight: Floats) -> Floats:
+    return np.exp(part - _finite(whole)) * weight
+
+
+_PLAIN = Arithmetic(np.exp, log, np.multiply, np.add.reduce, _plain_share)
+_LOGS = Arithmetic(np.asarray, np.asarray, np.add, _logsumexp, _log_share)
 
 
 class Plan(NamedTuple):
@@ -149,9 +153,11 @@ def _aligned(factor: Factor, clique: Scope) -> Floats:
 
 def _summed_to(factor: Factor, scope: Scope) -> Floats:
     """The table summed over all other variables, with its axes in the order of `scope`."""
-    others = tuple(axis for axis, v in enumerate(factor.scope) if v not in scope)
-    left = [v for v in factor.scope if v in scope]
-    table = factor.table.sum(others) if others else factor.table
+    table, left = factor.table, list(factor.scope)
+    for variable in factor.scope:  # one axis at a time from the front, which adds whole slabs
+        if variable not in scope:
+            table = table.sum(left.index(variable))
+            left.remove(variable)
     return table.transpose(*map(left.index, scope), -1)
 
 
@@ -236,7 +242,7 @@ class Posterior:
 
     def conditional(self, variable: int) -> Factor:
         """The variable given the rest of its clique; if it is maximised, 1 at its best states."""
-        return Factor(self.plan.cliques[variable], self._share(*self._steps[variable]))
+        return Factor(self.plan.cliques[variable], self._share(*self._steps[variable], np.ones(1)))
 
     def marginals(self, scopes: Sequence[Scope]) -> list[Floats]:
         """The joint distribution of each scope's free variables, as [*states, rows]."""
@@ -245,13 +251,17 @@ class Posterior:
             while scope and (variable := self._first(scope)) not in needed:
                 needed.add(variable)
                 scope = self.plan.cliques[variable][1:]
-        beliefs: dict[int, Factor] = {}
+        known: dict[int, dict[Scope, Floats]] = {}  # each clique's belief, and the sums made of it
 
         def marginal(scope: Scope) -> Floats:
-            return _summed_to(beliefs[self._first(scope)], scope) if scope else np.ones(1)
+            if not scope:
+                return np.ones(1)
+            tables = known[self._first(scope)]
+            source = min((x for x in tables if set(x) >= set(scope)), key=lambda x: tables[x].size)
+            return tables.setdefault(scope, _summed_to(Factor(source, tables[source]), scope))
 
         for variable in sorted(needed, key=self._when.__getitem__, reverse=True):
-            clique, table = self.conditional(variable)
-            beliefs[variable] = Factor(clique, table * marginal(clique[1:]))
+            clique = self.plan.cliques[variable]
+            known[variable] = {clique: self._share(*self._steps[variable], marginal(clique[1:]))}
         rows = len(self._evidence)
         return [np.broadcast_to(x, (*x.shape[:-1], rows)) for x in map(marginal, scopes)]

@@ -31,7 +31,11 @@ def build(
     """The model that the arguments of `Network` describe."""
     sizes, factors = tuple(len(states.names) for states in names.states), []
     for key, values in tables.items():
-        scope, table = tuple(names.numbers(key)), np.array(values, float)
+        scope = tuple(names.numbers(key))
+        try:
+            table = np.array(values, float)
+        except (TypeError, ValueError):
+            raise UserError(f"The table of {key!r} is not a regular array of numbers.") from None
         if table.shape != (shape := tuple(sizes[v] for v in scope)):
             raise UserError(
                 f"The table of {key!r} has the shape {table.shape}, and must have {shape}: "

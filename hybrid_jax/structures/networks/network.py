@@ -66,6 +66,11 @@ class Network:
         max_table: int = MAX_TABLE,
     ) -> None:
         checks.at_least_one("max_table", max_table)
+        if not isinstance(states, Mapping) or not isinstance(tables, Mapping):
+            raise UserError(
+                "states and tables must both be dicts. To start from a list of edges, use "
+                "Network.from_data(edges, data)."
+            )
         self._names = Vocabulary(states)
         self._model = build(self._names, tables, directed, logs, int(max_table))
 
@@ -288,7 +293,7 @@ class Network:
         *,
         pseudocount: float = 0.0,
         iterations: int = 1000,
-        tolerance: float = 1e-7,
+        tolerance: float = 1e-6,
     ) -> Self:
         """A copy of a Bayesian network with the tables that make the data likeliest.
 
