@@ -6,6 +6,7 @@ Both sides fit 2 to 8 states to all five sensors, from five starts of at most 10
 includes compiling. hmmlearn's float64 code scores both sides' models.
 """
 
+import contextlib
 import logging
 import os
 import sys
@@ -31,13 +32,15 @@ def sensors() -> Any:
     return pd.read_csv(path).drop(columns=["date", "Occupancy"]).to_numpy()
 
 
-def best_of_hmmlearn(x: Any, states: int, covariance: str) -> float:
-    """Its faster, scaled implementation underflows on this data, so this is its default."""
-    models = (
-        GaussianHMM(states, THEIR_NAMES[covariance], n_iter=STEPS, random_state=seed)
-        for seed in range(STARTS)
-    )
-    return max(model.fit(x).score(x) for model in models)
+def best_of_hmmlearn(x: Any, states: int, covariance: str, implementation: str) -> float:
+    """The best of its starts. Any that underflows is left out."""
+    options = {"n_iter": STEPS, "implementation": implementation}
+    totals = [-np.inf]
+    for seed in range(STARTS):
+        model = GaussianHMM(states, THEIR_NAMES[covariance], random_state=seed, **options)
+        with contextlib.suppress(ValueError):
+            totals.append(model.fit(x).score(x))
+    return max(totals)
 
 
 def scored_by_hmmlearn(hmm: hj.HMM, x: Any, covariance: str) -> float:
@@ -58,14 +61,16 @@ def table(covariances: tuple[str, ...] = ("diagonal", "full")) -> str:
         jax.clear_caches()
         began = time.perf_counter()
         choice = hj.estimators.choose_hmm(jax.random.key(0), x, STATES, covariance=covariance)
-        middle = time.perf_counter()
-        theirs = [best_of_hmmlearn(x, states, covariance) for states in STATES]
-        our_time, their_time = middle - began, time.perf_counter() - middle
-        ours = [scored_by_hmmlearn(choice.models[states], x, covariance) for states in STATES]
-        for name, totals, seconds in (("ours", ours, our_time), ("hmmlearn", theirs, their_time)):
+        ours = time.perf_counter() - began
+        totals = [scored_by_hmmlearn(choice.models[states], x, covariance) for states in STATES]
+        rows.append([f"{covariance}, ours", *(f"{t:.0f}" for t in totals), f"{ours:.1f}", ""])
+        for implementation in ("log", "scaling"):
+            began = time.perf_counter()
+            totals = [best_of_hmmlearn(x, states, covariance, implementation) for states in STATES]
+            theirs = time.perf_counter() - began
             cells = [f"{total:.0f}" for total in totals]
-            speed_up = f"{their_time / our_time:.2f}" if name == "ours" else ""
-            rows.append([f"{covariance}, {name}", *cells, f"{seconds:.1f}", speed_up])
+            name = f"{covariance}, hmmlearn, {implementation}"
+            rows.append([name, *cells, f"{theirs:.1f}", f"{theirs / ours:.2f}"])
     return markdown(["states", *map(str, STATES), "seconds", "speed-up"], rows)
 
 

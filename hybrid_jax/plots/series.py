@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike, NDArray
 
@@ -68,6 +69,9 @@ def states(
         _shade(axes, times, path, colours)
         axes.set_ylabel("" if name is None else str(name), parse_math=False)
     panels[-1].set_xlabel(str(index.name or "") if ordered else "frame", parse_math=False)
+    if times.dtype.kind == "M":
+        axis = panels[-1].xaxis
+        axis.set_major_formatter(ConciseDateFormatter(axis.get_major_locator()))
     patches = [Patch(facecolor=colour) for colour in colours[:-1]]
     legend = figure.legend(patches, names, loc="outside upper center", ncols=8, frameon=False)
     for text in legend.get_texts():

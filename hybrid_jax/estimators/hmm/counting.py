@@ -55,7 +55,10 @@ def count_hmm(
         labels = list(map(as_array, listed))
         if (listed := entries(observations)) is not None:
             observations = list(map(as_array, listed))
-    known = read(labels, lengths, ())
+    try:
+        known = read(labels, lengths, ())
+    except UserError as error:
+        raise UserError(f"labels must give each frame's state as a number. {error}") from None
     batched = known.form in ("padded", "list") and entries(observations) is None
     if batched and np.shape(observations) == known.padded()[0].shape[:-1]:  # type: ignore[arg-type]
         observations = np.asarray(observations)[..., None]  # like the labels, one value a frame

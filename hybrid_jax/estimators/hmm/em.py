@@ -176,7 +176,7 @@ def climb(
     for remaining in reversed(range(iterations)):
         following, each = _steps(models, *arguments)
         totals = np.asarray(each, float).sum(1)
-        for run, total in zip(runs, totals, strict=True):
+        for run, total in zip(runs, totals.tolist(), strict=True):
             run.record(models, total, None if tolerance is None else tolerance * frames)
         if tolerance is not None:
             leader = max(run.total for run in runs)

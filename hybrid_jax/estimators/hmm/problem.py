@@ -157,8 +157,6 @@ def _array_kinds(
 ) -> list[str]:
     arrays = [sequences.as_numbers(x, None) if x.dtype == object else x for x in arrays]
     shape, dtype = arrays[0].shape, np.result_type(*{x.dtype for x in arrays})
-    if not shape:
-        raise UserError("observations must be a sequence, or a list of sequences.")
     single = len(shape) == 1 or (not listed and sequences.pads_single_values(shape, lengths))
     width = 1 if single else shape[-1]
     named = _named(options.emissions, list(map(str, range(width))))

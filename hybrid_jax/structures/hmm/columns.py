@@ -60,7 +60,7 @@ class Columns:
 
 def as_table(sequence: object) -> "DataFrame | None":
     """A DataFrame, a Series or an array of words as a DataFrame; None for anything else."""
-    if isinstance(sequence, np.ndarray) and sequence.dtype.kind in "UT" and sequence.ndim <= 2:
+    if isinstance(sequence, np.ndarray) and sequence.dtype.kind in "UT" and 0 < sequence.ndim < 3:
         import pandas
 
         return pandas.DataFrame(sequence).rename(columns={0: None} if sequence.ndim == 1 else {})

@@ -135,9 +135,10 @@ def _join(arrays: Sequence[Any]) -> Any:
 
 def entries(observations: Observations) -> list[Any] | None:
     """The sequences of a list, or None if the observations are one array or table."""
-    if isinstance(observations, list | tuple) and observations and np.ndim(observations[0]):
-        return list(observations)
-    return None
+    if not isinstance(observations, list | tuple) or not observations:
+        return None
+    nested = isinstance(observations[0], list | tuple) or np.ndim(observations[0])
+    return list(observations) if nested else None
 
 
 def looks_like_rows(sequences: Sequence[Any]) -> bool:
@@ -164,7 +165,14 @@ def as_array(sequence: Any) -> Any:
         return sequence
     if isinstance(sequence, np.ma.MaskedArray):
         return sequence.astype(float).filled(np.nan)
-    return np.asarray(sequence)
+    forms = "an array, a DataFrame, or a list of those for several sequences"
+    try:
+        array = np.asarray(sequence)
+    except ValueError:
+        raise UserError(f"A {type(sequence).__name__} of uneven rows is not {forms}.") from None
+    if not array.ndim:
+        raise UserError(f"A {type(sequence).__name__} is not a sequence here. Give {forms}.")
+    return array
 
 
 def as_numbers(sequence: Any, columns: Columns | None) -> Any:
