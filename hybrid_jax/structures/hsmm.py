@@ -83,7 +83,7 @@ class HSMM(_Parameters, HiddenModel):  # type: ignore[misc]
             return (state, jnp.where(left == 0, further, left - 1), self.transitions[state]), state
 
         zeros = jnp.zeros(n, int)
-        first = zeros, zeros, jnp.tile(self.start, (n, 1))
+        first: tuple[Array, ...] = zeros, zeros, jnp.tile(self.start, (n, 1))
         return jax.lax.scan(step, first, jax.random.split(key, length))[1].T
 
     @jax.jit

@@ -74,6 +74,8 @@ def test_a_column_of_integers_is_one_sequence():
         (TABLE[["level"]].assign(day=pd.Timestamp(0)), {}, "'day' holds datetime"),
         (TABLE["level"], {"emissions": "autoregressive"}, "Cut the sequence at its gaps"),
         ([], {}, "no frames"),
+        ("ACGT", {}, "A str is not a sequence here"),
+        ([[[1.0, 2.0], [3.0]]], {}, "uneven rows"),
     ],
 )
 def test_what_is_ambiguous_or_wrong_is_refused_by_name(x, options, message):
@@ -110,9 +112,9 @@ def test_an_offset_that_float32_cannot_hold_changes_nothing():
 
 
 def test_bic_finds_the_number_of_states_with_one_compilation():
-    before = em._steps._cache_size()
+    before = em._steps_on_small_data._cache_size()
     choice = choose_hmm(KEY, READINGS, range(1, 6))
-    assert em._steps._cache_size() <= before + 1
+    assert em._steps_on_small_data._cache_size() <= before + 1
     assert len(choice.hmm.start) == 2
     expected = (1 + 2 + 8) * np.log(FRAMES) - 2 * choice.hmm.log_likelihood(READINGS)
     close([choice.bics[2], choice.hmm.bic(READINGS)], [expected] * 2)
@@ -122,6 +124,12 @@ def test_one_long_sequence_does_not_pad_the_short_ones():
     sequences = read([np.zeros(n) for n in [20] * 2000 + [10_000]], None, (1,))
     assert pack(sequences).frames.size < 1.3 * 50_000
     assert sum(values.size for _, values, _ in sequences.batches()) < 10 * 50_000
+
+
+def test_a_long_sequence_is_scored_in_blocks_that_cover_it():
+    x = np.random.default_rng(1).normal(size=(300_001, 1))
+    hmm = hj.HMM([1.0], [[1.0]], hj.emissions.Gaussian([[0.0]], [[1.0]]))
+    close(hmm.emission_scores(x), -(x**2 + np.log(2 * np.pi)) / 2)
 
 
 def test_every_form_of_the_same_sequences_gives_the_same_answers():

@@ -21,6 +21,7 @@ from hybrid_jax.structures.logspace import log
 Model = TypeVar("Model")
 Hidden = TypeVar("Hidden", bound=HiddenModel)
 
+SMALL_DATA = 2**18  # values, up to which compiling takes longer than EM
 _SAMPLE = 20_000  # frames from which a column's spread is estimated
 _NARROWEST = 1e-6  # of a column's spread: the least deviation, some ten roundings of float32
 _SPREADS = (1e-15, 1e15)  # beyond these, variances do not fit in float32
@@ -114,13 +115,18 @@ def _step(model: Any, data: Packed, live: Bool[Array, " states"], priors: Priors
     return model._replace(**tables, emissions=emissions), each
 
 
-@jax.jit
 def _steps(models: Any, data: Packed, live: Array, priors: Priors) -> tuple:
     """`_step` for a stack of models."""
     if len(models.start) > 1:
         return jax.vmap(_step, (0, None, None, None))(models, data, live, priors)
     result = _step(jax.tree.map(lambda x: x[0], models), data, live, priors)
     return jax.tree.map(lambda x: x[None], result)
+
+
+# JAX 0.10 still has XLA's older code generator for CPUs, which compiles this in half the time.
+_OLDER_GENERATOR = {"xla_cpu_use_fusion_emitters": False} if jax.__version__[:5] == "0.10." else {}
+_steps_on_small_data = jax.jit(_steps, compiler_options=_OLDER_GENERATOR)
+_steps_on_large_data = jax.jit(_steps)
 
 
 @dataclasses.dataclass
@@ -172,9 +178,10 @@ def climb(
     dtype = np.result_type(np.float32, data.frames.dtype, *jax.tree.leaves(models))
     models = jax.tree.map(lambda x: x.astype(dtype), models)
     models, *arguments = jax.device_put((models, data, np.arange(size) < (states or size), priors))
+    steps = _steps_on_small_data if data.frames.size <= SMALL_DATA else _steps_on_large_data
     runs = [_Run() for _ in starts]
     for remaining in reversed(range(iterations)):
-        following, each = _steps(models, *arguments)
+        following, each = steps(models, *arguments)
         totals = np.asarray(each, float).sum(1)
         for run, total in zip(runs, totals.tolist(), strict=True):
             run.record(models, total, None if tolerance is None else tolerance * frames)

@@ -22,10 +22,9 @@ from hybrid_jax.structures.hsmm import HSMM
 
 _ITERATIONS = 100
 
-# On small data compiling takes longer than EM, so models are padded with unvisited states to a
-# multiple of this, and fits with different numbers of states share one compilation.
+# On small data, models are padded with unvisited states to a multiple of this, so that fits
+# with different numbers of states share one compilation.
 _STATE_MULTIPLE = 8
-_SMALL_DATA = 2**18  # entries of the observations, over all components
 _TOGETHER = 2**23  # scores in all the restarts, above which they run in turn to save memory
 
 # Far below any real count. New data is then never impossible, and the chain keeps to its fast path.
@@ -93,7 +92,8 @@ def fit_hmm(
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     first, *others = islice(starts(rng, problem, states), restarts)
     first, sequences, origin = first.centred(problem.sequences)
-    size = states + (-states % _STATE_MULTIPLE if frames.size * components <= _SMALL_DATA else 0)
+    small = frames.size * components <= em.SMALL_DATA
+    size = states + (-states % _STATE_MULTIPLE if small else 0)
     models = [_resized(model, size) for model in (first, *(x.shifted(-origin) for x in others))]
 
     data = jax.device_put(pack(sequences))

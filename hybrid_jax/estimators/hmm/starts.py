@@ -130,7 +130,8 @@ def _gaussian(
     rng: np.random.Generator, x: NDArray[Any], groups: Groups, part: Part, options: Options
 ) -> Any:
     overall, components = _overall(x), options.components
-    means, variances = np.zeros((2, len(groups), components, x.shape[1]))
+    means: Any = np.zeros((len(groups), components, x.shape[1]))
+    variances = np.zeros_like(means)
     for state, group in enumerate(groups):
         members = [group]
         if components > 1:
@@ -190,7 +191,7 @@ def _bernoulli(
 def _categorical(
     rng: np.random.Generator, x: NDArray[Any], groups: Groups, part: Part, options: Options
 ) -> Any:
-    def counted(values: NDArray[Any]) -> Frames:
+    def counted(values: NDArray[Any]) -> NDArray[Any]:
         symbols = values[(values >= 0) & (values < part.symbols)]  # others are refused later
         return np.bincount(symbols.astype(int), minlength=part.symbols)
 

@@ -74,7 +74,7 @@ def check_finite(x: NDArray[Any], names: Sequence[str]) -> None:
 def refuse(wrong: NDArray[np.bool_], x: NDArray[Any], names: Sequence[str], reason: str) -> None:
     """Name the first value that is `wrong`, if there is one."""
     if wrong.any():
-        row, column = np.unravel_index(wrong.argmax(), wrong.shape)
+        row, column = divmod(int(wrong.argmax()), wrong.shape[1])
         raise UserError(f"Row {row} of column {names[column]} holds {x[row, column]:g}, {reason}.")
 
 

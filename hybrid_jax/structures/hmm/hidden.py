@@ -29,6 +29,8 @@ from hybrid_jax.structures.hmm.sequences import (
 from hybrid_jax.structures.logspace import log
 from hybrid_jax.structures.protocol import Structure
 
+_BLOCK = 2**16  # frames
+
 
 def _is_list(x: object) -> bool:
     return isinstance(x, list)
@@ -47,6 +49,25 @@ def without_padding(x: Array, lengths: Array | None) -> Array:
         lengths[..., None], x.ndim - 1
     )
     return jnp.where(kept[..., None], x, 0)
+
+
+def _log_probs(emissions: Any, events: Array, states: int) -> Float[Array, "frames states"]:
+    """A block of frames at a time, so that a long sequence needs little more than its scores."""
+    first = emissions.log_prob(events[:_BLOCK])
+    if first.shape != (wanted := (min(len(events), _BLOCK), states)):
+        raise UserError(f"log_prob gave shape {first.shape}, which does not fit {wanted}.")
+    if len(events) <= _BLOCK:
+        return first
+
+    def fill(index: Array, scores: Array) -> Array:
+        # Both slices are clamped alike, so the last block overlaps the one before it.
+        block = jax.lax.dynamic_slice_in_dim(events, index * _BLOCK, _BLOCK)
+        return jax.lax.dynamic_update_slice_in_dim(
+            scores, emissions.log_prob(block), index * _BLOCK, 0
+        )
+
+    empty = jnp.zeros((len(events), states), first.dtype)
+    return jax.lax.fori_loop(0, math.ceil(len(events) / _BLOCK), fill, empty)
 
 
 def bic(log_likelihood: float, free_parameters: int, sequences: Sequences) -> float:
@@ -149,10 +170,8 @@ class HiddenModel:
         model, (*shape, columns) = self.checked(), x.shape
         places = jnp.broadcast_to(jnp.arange(shape[-1]), shape).ravel()
         frames = without_padding(x, lengths).reshape(-1, columns)
-        scores = model.emissions.log_prob(protocol.as_events(model.emissions, frames, places))
-        if scores.shape != (wanted := (len(frames), len(model.start))):
-            raise UserError(f"log_prob gave shape {scores.shape}, which does not fit {wanted}.")
-        return scores.reshape(*shape, len(model.start))
+        events, states = protocol.as_events(model.emissions, frames, places), len(model.start)
+        return _log_probs(model.emissions, events, states).reshape(*shape, states)
 
     @jax.jit
     def _posterior(self, x: Array, lengths: Array | None) -> Any:

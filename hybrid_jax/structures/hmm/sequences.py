@@ -164,7 +164,7 @@ def as_array(sequence: Any) -> Any:
     if as_table(sequence) is not None:
         return sequence
     if isinstance(sequence, np.ma.MaskedArray):
-        return sequence.astype(float).filled(np.nan)
+        return np.ma.filled(sequence.astype(float), np.nan)
     forms = "an array, a DataFrame, or a list of those for several sequences"
     try:
         array = np.asarray(sequence)
