@@ -61,8 +61,8 @@ def page() -> str:
     """The whole reference."""
     shown: set[str] = set()
     parts = [_OPENING]
-    for task, section in schema.TASKS.items():
-        parts += _describe(section, "", f"## `task: {task}`", shown)
+    for task in schema.TASKS:
+        parts += _describe(schema.config_class(task), "", f"## `task: {task}`", shown)
     return "\n".join([*parts, *_describe(Sweep, "", "## Sweep files", set())])
 
 

@@ -7,14 +7,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hybrid_jax import estimators, losses, mbr, nn, plots, pretrained
+    from hybrid_jax import estimators, losses, mbr, nn, plots, pretrained, tasks
+    from hybrid_jax.data.networks import read_network, write_network
     from hybrid_jax.data.uai import read_uai, write_uai
     from hybrid_jax.runs.load import load
+    from hybrid_jax.runs.train import train
     from hybrid_jax.schemes import TagSet
     from hybrid_jax.structures import emissions
     from hybrid_jax.structures.chain import Chain, filtered, forward_backward
-    from hybrid_jax.structures.factor_graph import FactorGraph, Factors, Loopy, convergence
+    from hybrid_jax.structures.combination import combine
+    from hybrid_jax.structures.coupled import CoupledChains
+    from hybrid_jax.structures.factor_graph import FactorGraph, Factors, Loopy, convergence, grid
     from hybrid_jax.structures.hmm import HMM
+    from hybrid_jax.structures.hsmm import HSMM
+    from hybrid_jax.structures.networks import Network
     from hybrid_jax.structures.protocol import Structure
     from hybrid_jax.structures.queries import (
         argmax,
@@ -34,20 +40,27 @@ if TYPE_CHECKING:
     from hybrid_jax.structures.semi_markov import SemiMarkov
     from hybrid_jax.structures.state_graph import Graph, GraphBuilder, StateGraph
     from hybrid_jax.structures.state_graph import speech as speech_graphs
+    from hybrid_jax.structures.trees import DependencyTree, SpanTree
+    from hybrid_jax.tasks.model import Model
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
-_MODULES = {name: name for name in ("estimators", "losses", "mbr", "nn", "plots", "pretrained")} | {
+_MODULES = {
+    name: name for name in ("estimators", "losses", "mbr", "nn", "plots", "pretrained", "tasks")
+} | {
     "emissions": "structures.emissions",
     "speech_graphs": "structures.state_graph.speech",
 }
 _NAMES = {
     "runs.load": "load",
+    "runs.train": "train",
+    "tasks.model": "Model",
     "structures.chain": "Chain filtered forward_backward",
     "structures.factor_graph": "FactorGraph Factors Loopy convergence grid",
     "structures.networks": "Network",
     "data.uai": "read_uai write_uai",
-    "data.networks": "read_network",
+    "data.networks": "read_network write_network",
+    "structures.coupled": "CoupledChains",
     "structures.hmm": "HMM",
     "structures.hsmm": "HSMM",
     "structures.trees": "DependencyTree SpanTree",

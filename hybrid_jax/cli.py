@@ -1,14 +1,17 @@
 """The `hybrid-jax` command. Each subcommand imports what it needs, so that --help is instant."""
 
+import itertools
 import json
-import logging
+import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from hybrid_jax.errors import UserError
+from hybrid_jax.runs import logs, process
 
 app = typer.Typer(
     help="Train and use hybrids of neural networks and graphical models.",
@@ -40,13 +43,14 @@ def train(
     """Train a model, and print its scores."""
     from hybrid_jax.runs import documents, tables
 
-    path = documents.locate(config)
-    document = documents.merge(documents.read(path), documents.overrides(changes or []))
-    _tune()
+    document, name = documents.assemble(config, documents.overrides(changes or []))
+    process.tune()
     from hybrid_jax.runs import schema, train
 
-    metrics = train.train(schema.parse(document), out or Path("runs", path.stem), resume=resume)
-    print(tables.of_training(metrics), end="")
+    parsed = schema.parse(document)
+    process.start(parsed.train.most_parts())
+    metrics = train.Trainer().train(parsed, out or Path("runs", name), resume=resume)
+    _print([tables.of_training(metrics)])
 
 
 @app.command()
@@ -56,30 +60,50 @@ def evaluate(
         list[Path] | None,
         typer.Argument(metavar="[RUN|FILE]...", help="With no file, each run's test data."),
     ] = None,
+    ensemble: Annotated[
+        bool, typer.Option("--ensemble", help="Also score the runs joined as one model.")
+    ] = False,
+    errors: Annotated[
+        bool, typer.Option("--errors", help="Show the commonest mistakes and the worst examples.")
+    ] = False,
+    split: Annotated[
+        str | None, typer.Option(help="dev or test: which of a run's own splits to score.")
+    ] = None,
     trust_code: Trust = False,
     as_json: AsJSON = False,
 ) -> None:
-    """Score every decoder that applies, side by side, for each run on each file."""
-    _tune()
-    from hybrid_jax.runs import load, tables
+    """Score every decoder that applies for each run on each file, and compare the runs."""
+    process.tune()
+    process.start()
+    from hybrid_jax.runs import evaluate, tables
 
-    reports = load.evaluate([run, *(more or [])], trust_code=trust_code)
+    runs, files = evaluate.runs_and_files([run, *(more or [])])
+    reports = evaluate.evaluate(
+        runs, files, split=split, ensemble=ensemble, errors=errors, trust_code=trust_code
+    )
     if as_json:
-        print(json.dumps(reports if reports[1:] else reports[0], indent=1, ensure_ascii=False))
+        _print(
+            [json.dumps(reports if reports[1:] else reports[0], indent=1, ensure_ascii=False), "\n"]
+        )
     else:
-        print("\n".join(map(tables.of_report, reports)), end="")
+        _print(["\n".join(map(tables.of_report, reports))])
 
 
 @app.command()
 def predict(
     run: Run,
-    files: Annotated[list[Path], typer.Argument(help="What to label.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="[RUN]... FILE...", help="Any further runs of an ensemble, and what to label."
+        ),
+    ],
     decoder: Annotated[str | None, typer.Option(help="One that `evaluate` lists.")] = None,
     format: Annotated[
         str | None, typer.Option(help="columns, conllu, jsonl, or text (a sentence a line).")
     ] = None,
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Add each token's and each span's.")
+        bool, typer.Option("--probabilities", help="Add the probability of each label and span.")
     ] = False,
     top_k: Annotated[
         int | None, typer.Option(min=1, max=1000, help="Add the k best labellings.")
@@ -106,16 +130,19 @@ def predict(
     trust_code: Trust = False,
 ) -> None:
     """Label files, to standard output."""
-    _tune()
+    process.tune()
+    process.start()
+    from hybrid_jax.runs.evaluate import runs_and_files
     from hybrid_jax.runs.load import load
-    from hybrid_jax.tasks.protocol import PredictOptions
+    from hybrid_jax.tasks.options import PredictOptions
 
     options = PredictOptions(
         decoder, format, probabilities, top_k, fixed, jsonl, phones, align, textgrid, draw
     )
-    model = load(run, trust_code=trust_code)
-    for file in files:
-        sys.stdout.writelines(f"{line}\n" for line in model.predict_file(file, options))
+    runs, files = runs_and_files([run, *files])
+    if not files:
+        raise UserError("Give a file to label after the runs, or - for standard input.")
+    _print(f"{line}\n" for line in load(runs, trust_code=trust_code).write(files, options))
 
 
 @app.command()
@@ -137,20 +164,20 @@ def score(
     scores = metrics.score(truth, guesses, spans=spans)
     summary = scores.summary()
     flat = {name: summary.get(name, 0.0) for name in ("accuracy", "precision", "recall", "f1")}
-    print(json.dumps(flat) if as_json else scores.report())
+    _print([json.dumps(flat) if as_json else metrics.conlleval_report(scores), "\n"])
 
 
 @app.command()
 def sweep(config: Config, changes: Changes = None, out: Out = None) -> None:
     """Train variants with several seeds, and make a table and a plot. Run it again to go on."""
-    _tune()
+    process.tune()
     from hybrid_jax.runs import documents, sweep
 
     path = documents.locate(config)
-    print(
-        sweep.sweep(path, documents.overrides(changes or []), out or Path("runs", path.stem)),
-        end="",
-    )
+    out = out or Path("runs", path.stem)
+    plan, runs = sweep.planned(path, documents.overrides(changes or []), out)
+    process.start(min(run.config.train.most_parts() for run in runs))
+    _print([sweep.sweep(plan, runs, out)])
 
 
 @app.command(name="list")
@@ -171,22 +198,24 @@ def list_() -> None:
         print(f"  {name:20} {dataset.description}{' [on this machine]' if found else ''}")
 
 
-def _tune() -> None:
-    from hybrid_jax.runs import process
-
-    process.tune()
-    process.join_hosts()
+def _print(texts: Iterable[str]) -> None:
+    """Write to standard output. A full disk is one message, and a closed pipe none."""
+    for text in itertools.chain(texts, [None]):
+        try:
+            sys.stdout.flush() if text is None else sys.stdout.write(text)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting tries again
+            raise UserError(f"Cannot write the output: {error.strerror}.") from None
 
 
 def main() -> None:
     """Run a command. A user's mistake is one message and exit status 2."""
-    logger = logging.getLogger("hybrid_jax")
-    logger.addHandler(logging.StreamHandler())
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
-        app(prog_name="hybrid-jax")
+        with logs.shown():
+            app(prog_name="hybrid-jax")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

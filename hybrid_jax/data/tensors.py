@@ -17,7 +17,7 @@ from hybrid_jax.errors import UserError
 def _checksum(arrays: Mapping[str, NDArray[Any]], notes: str) -> str:
     total = zlib.crc32(notes.encode())
     for name in sorted(arrays):
-        total = zlib.crc32(arrays[name].reshape(-1).view(np.uint8), total)
+        total = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, total)
     return str(total)
 
 

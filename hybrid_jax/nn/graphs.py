@@ -93,18 +93,34 @@ class SpatialMRF(nn.Module):
     gain = 8.0  # on the displacements, which must move further than a network's weights do
 
     @nn.compact
+    def potentials(self, scores: Float[Array, "batch parts rows columns"]) -> tuple[Array, Array]:
+        """The cells' sharpened scores, and each limb's table of displacements."""
+        _, parts, *size = scores.shape
+        sides = (2 * (n // self.block) - 1 for n in size)
+        tables = self.param("displacements", _zeros, (len(self.limbs), *sides))
+        sharpness = jnp.exp(self.param("sharpness", _zeros, (1, parts, 1, 1)))
+        scores = jnp.where(scores == -jnp.inf, -jnp.inf, sharpness * zero_forbidden(scores))
+        return scores, self.gain * tables
+
+    @nn.nowrap
+    def graph(self, scores: Array, tables: Array) -> FactorGraph | Loopy:
+        """The distribution that `potentials` give over the block in which each part lies."""
+        graph = displacement_graph(logsumexp(self._blocks(scores), (3, 5)), self.limbs, tables)
+        return Loopy(graph, self.iterations) if self.iterations else graph
+
+    @nn.nowrap
+    def marginals(self, scores: Array, tables: Array) -> Float[Array, "batch parts rows columns"]:
+        """The probability of each cell, given `potentials`."""
+        within = softmax(self._blocks(scores), (3, 5))
+        blocks = self.graph(scores, tables).marginals().reshape(within[:, :, :, :1, :, :1].shape)
+        return (blocks * within).reshape(scores.shape)
+
+    @nn.nowrap
+    def _blocks(self, scores: Array) -> Array:
+        batch, parts, rows, _ = scores.shape
+        return scores.reshape(batch, parts, rows // self.block, self.block, -1, self.block)
+
     def __call__(
         self, scores: Float[Array, "batch parts rows columns"]
     ) -> Float[Array, "batch parts rows columns"]:
-        batch, parts, *size = scores.shape
-        rows, columns = (n // self.block for n in size)
-        tables = self.param(
-            "displacements", _zeros, (len(self.limbs), 2 * rows - 1, 2 * columns - 1)
-        )
-        sharpness = jnp.exp(self.param("sharpness", _zeros, (1, parts, 1, 1)))
-        scores = jnp.where(scores == -jnp.inf, -jnp.inf, sharpness * zero_forbidden(scores))
-        blocks = scores.reshape(batch, parts, rows, self.block, columns, self.block)
-        graph = displacement_graph(logsumexp(blocks, (3, 5)), self.limbs, self.gain * tables)
-        marginals = (Loopy(graph, self.iterations) if self.iterations else graph).marginals()
-        marginals = marginals.reshape(batch, parts, rows, 1, columns, 1) * softmax(blocks, (3, 5))
-        return marginals.reshape(scores.shape)
+        return self.marginals(*self.potentials(scores))

@@ -51,7 +51,7 @@ def comparison(rows: Mapping[str, Mapping[str, Sequence[float]]], metrics: Seque
                 spread = np.std(values, ddof=1) if len(values) > 1 else 0
                 axes.errorbar(np.mean(values), place, xerr=spread, fmt="o", color="C0", capsize=3)
                 axes.plot(values, [place] * len(values), "|", color="black", alpha=0.5)
-        axes.set_xlabel(f"{metric} (%)", parse_math=False)
+        axes.set_xlabel(metric, parse_math=False)
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.grid(axis="x", alpha=0.3)
     panels[0].set_yticks(range(len(rows)), list(rows), parse_math=False)

@@ -1,5 +1,6 @@
 """Finding and reading YAML configs, and laying overrides on them. No schema is needed for that."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -90,6 +91,28 @@ def nest(pairs: Iterable[tuple[str, Any]]) -> Document:
             value = {part: value}
         document = merge(document, value)
     return document
+
+
+def flatten(document: Mapping[str, Any]) -> Document:
+    """The opposite of `nest`. Of two ways to write a key, the later counts."""
+    flat: Document = {}
+    for key, value in document.items():
+        inner = flatten(value) if isinstance(value, dict) else None
+        flat |= {key: value} if inner is None else {f"{key}.{k}": x for k, x in inner.items()}
+    return flat
+
+
+def assemble(
+    config: str | os.PathLike[str] | Mapping[str, Any], changes: Document
+) -> tuple[Document, str]:
+    """A config given by name, by path or as keys, with changes laid over it; and a name for it."""
+    if not isinstance(config, Mapping):
+        path = locate(os.fspath(config))
+        return merge(read(path), changes), path.stem
+    document, name = nest(config.items()), "run"
+    if (parent := document.pop("extends", None)) is not None:
+        document, name = assemble(parent, document)
+    return merge(document, changes), name
 
 
 def overrides(arguments: Iterable[str]) -> Document:

@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import platform
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,20 +11,21 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
-import safetensors.numpy
 import yaml
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 import hybrid_jax
-from hybrid_jax.data.files import read_text, write_atomically
+from hybrid_jax.data.files import read_bytes, read_text, write_atomically
+from hybrid_jax.data.tensors import read_tensors, write_tensors
 from hybrid_jax.errors import UserError
 from hybrid_jax.runs import documents, schema
-from hybrid_jax.tasks.protocol import TaskConfig
+from hybrid_jax.tasks.config import TaskConfig, Trained, Vocabularies
 from hybrid_jax.training.loop import CHECKPOINTS, LOG
-from hybrid_jax.training.task import Params
+from hybrid_jax.training.problem import Params
 
-FORMAT = 1
+# Format 2 adds the weights' checksum, and entries in the vocabularies whose absence means what
+# format 1 did. So a folder of format 1 opens as it is.
+FORMAT, FORMATS = 2, (1, 2)
 MANIFEST, CONFIG, VOCABULARIES = "run.json", "config.yaml", "vocabularies.json"
 WEIGHTS, CURVE, METRICS = "weights.safetensors", "curve.png", "metrics.json"
 
@@ -82,16 +84,30 @@ class RunFolder:
         if not self.started:
             raise UserError(f"{self.path} is not a run folder: it has no {MANIFEST}.")
         manifest = self.read_json(MANIFEST)
-        if manifest.get("format") != FORMAT:
+        if not isinstance(manifest, dict) or manifest.get("format") not in FORMATS:
             raise UserError(
-                f"{self.path} has format {manifest.get('format')}, and this release reads "
-                f"{FORMAT}. Upgrade hybrid_jax."
+                f"{self.path} has format {isinstance(manifest, dict) and manifest.get('format')}, "
+                f"and this release reads up to {FORMAT}. Upgrade hybrid_jax."
             )
         return manifest
 
-    def config(self) -> TaskConfig:
+    def config(self, task: str | None = None, *, trust_code: bool = False) -> TaskConfig:
+        """The run's config, which must be of `task` if that is given.
+
+        Without `trust_code`, one that would import the user's own code is refused.
+        """
         self.manifest()
-        return schema.parse(documents.read(self.path / CONFIG))
+        document = documents.read(self.path / CONFIG)
+        found = schema.task_of(document)
+        if task not in (None, found):
+            raise UserError(f"{self.path} is a run of the task {found!r}, and not of {task!r}.")
+        imports = [found] if ":" in found else schema.parse(document).imports()
+        if imports and not trust_code:
+            raise UserError(
+                f"{self.path} would import and run {', '.join(imports)}. If you trust that code, "
+                "give --trust-code, or trust_code=True in Python."
+            )
+        return schema.parse(document)
 
     def read_json(self, name: str) -> Any:
         try:
@@ -102,17 +118,21 @@ class RunFolder:
     def write_json(self, name: str, content: Any) -> None:
         write_atomically(self.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 
-    def write_weights(self, params: Params) -> None:
-        arrays = {name: np.array(x, order="C") for name, x in flatten_dict(params, sep="/").items()}
-        write_atomically(self.path / WEIGHTS, safetensors.numpy.save(arrays))
+    def write_model(self, vocabularies: Vocabularies, params: Params) -> None:
+        self.write_json(VOCABULARIES, vocabularies)
+        write_tensors(self.path / WEIGHTS, flatten_dict(params, sep="/"), self._description())
 
-    def trained(self) -> tuple[Any, Params]:
-        """The vocabularies and the weights of a finished run."""
-        self.manifest()
+    def _description(self) -> str:
+        """A checksum of the files that say what the weights are for."""
+        content = b"".join(read_bytes(self.path / name) for name in (CONFIG, VOCABULARIES))
+        return f"{hybrid_jax.__version__} {zlib.crc32(content)}"
+
+    def trained(self, task: str | None = None, *, trust_code: bool = False) -> tuple[Trained, bool]:
+        """A finished run, and whether its weights are known to fit: nothing has changed since."""
+        manifest = self.manifest()
         if not self.finished:
             raise UserError(f"{self.path} has not finished training. Go on with `train --resume`.")
-        try:
-            weights = safetensors.numpy.load_file(self.path / WEIGHTS)
-        except (OSError, safetensors.SafetensorError) as error:
-            raise UserError(f"Cannot read {self.path / WEIGHTS}: {error}.") from None
-        return self.read_json(VOCABULARIES), unflatten_dict(weights, sep="/")
+        config = self.config(task, trust_code=trust_code)
+        weights, description = read_tensors(self.path / WEIGHTS, checksum=manifest["format"] > 1)
+        trained = Trained(config, self.read_json(VOCABULARIES), unflatten_dict(weights, sep="/"))
+        return trained, description == self._description() and not config.imports()

@@ -1,39 +1,55 @@
-"""Opening finished runs, and scoring them."""
+"""Opening finished runs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from hybrid_jax.errors import UserError
-from hybrid_jax.runs.folder import MANIFEST, RunFolder
+from hybrid_jax.runs.folder import CONFIG, METRICS, RunFolder
+from hybrid_jax.tasks.config import TaskConfig
+from hybrid_jax.tasks.model import Model
+from hybrid_jax.tasks.protocol import Task
+from hybrid_jax.tasks.runner import Runner
+from hybrid_jax.training import devices
+from hybrid_jax.training.problem import FROZEN, Params
+
+Run = str | os.PathLike[str]
 
 
-def load(run: str | os.PathLike[str], *, trust_code: bool = False) -> Any:
-    """The model in a run folder, of its task's own class.
+def load(run: Run | Iterable[Run], *, trust_code: bool = False) -> Model:
+    """Open a finished run, or several as an ensemble.
 
-    Nothing is executed, unless the run names the user's own module and `trust_code` allows it.
+    An ensemble decodes the mean of its members' log-potentials, as `hj.combine` makes it. Its runs
+    must have the same labels and take the same inputs, and may otherwise differ.
+
+    Args:
+        run: A folder that `train` wrote, or a list of them.
+        trust_code: Allow the import of the user's own module, if a run names one. Nothing else in
+            a run folder is ever executed.
+
+    Returns:
+        The model.
     """
-    folder = RunFolder(Path(run))
-    vocabularies, params = folder.trained()
-    config = folder.config()
-    if config.imports() and not trust_code:
-        raise UserError(
-            f"{run} would import and run {', '.join(config.imports())}. If you trust that code, "
-            "give --trust-code, or trust_code=True in Python."
-        )
-    return config.restore(vocabularies, params)
+    paths = [Path(run)] if isinstance(run, str | os.PathLike) else list(map(Path, run))
+    if not paths:
+        raise UserError("Give at least one run to load.")
+    return model_of(paths, trust_code=trust_code)
 
 
-def evaluate(paths: Sequence[Path], *, trust_code: bool = False) -> list[dict[str, Any]]:
-    """A report for each run on each file. The first path is a run, as is any with a manifest."""
-    runs = [path for i, path in enumerate(paths) if not i or (path / MANIFEST).is_file()]
-    files: list[Path | None] = [path for path in paths if path not in runs]
-    for file in files:
-        if file and not file.exists():
-            raise UserError(f"Cannot read {file}: No such file or directory.")
-    reports = []
-    for run in runs:
-        model = load(run, trust_code=trust_code)
-        reports += [{"run": str(run), **model.evaluate(file)} for file in files or [None]]
-    return reports
+def model_of(paths: list[Path], *, trust_code: bool, config: TaskConfig | None = None) -> Model:
+    """The model in some folders. A `config` stands in for the stored one, which has no data."""
+    members = [_member(RunFolder(path), trust_code, config) for path in paths]
+    tasks, params = zip(*members, strict=True)
+    metrics = {} if paths[1:] else RunFolder(paths[0]).read_json(METRICS)
+    return Model(Runner(tasks, params), paths, metrics)
+
+
+def _member(folder: RunFolder, trust_code: bool, config: TaskConfig | None) -> tuple[Task, Params]:
+    (stored, vocabularies, params), known_to_fit = folder.trained(trust_code=trust_code)
+    opening = f"The weights in {folder.path} do not fit its {CONFIG}, which may have been edited."
+    try:
+        task = (config or stored).restore(vocabularies, params.pop(FROZEN, {}))
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{opening} The run lacks what that needs: {error}.") from None
+    task.unchecked = None if known_to_fit else opening
+    return task, devices.replicate(params)

@@ -1,5 +1,6 @@
 """The whole config schema: one class for each task, chosen by the key `task`."""
 
+import pkgutil
 from collections.abc import Iterator
 from typing import Any, TypeVar, get_args
 
@@ -7,34 +8,41 @@ import pydantic
 
 from hybrid_jax.errors import UserError, choices
 from hybrid_jax.runs.documents import Document
-from hybrid_jax.tasks.coupled.experiment import CoupledConfig
-from hybrid_jax.tasks.pose.model import PoseConfig
-from hybrid_jax.tasks.protocol import TaskConfig
-from hybrid_jax.tasks.speech.model import SpeechConfig
-from hybrid_jax.tasks.tagging.formats.arrays import ArraysConfig
-from hybrid_jax.tasks.tagging.formats.roles import RolesConfig
-from hybrid_jax.tasks.tagging.formats.synthetic import SyntheticConfig
-from hybrid_jax.tasks.tagging.formats.text import TextConfig
+from hybrid_jax.tasks.config import TaskConfig
+from hybrid_jax.tasks.extensions import resolve
 from hybrid_jax.training.sections import Section
 
-TASKS: dict[str, type[TaskConfig]] = {
-    "text": TextConfig,
-    "roles": RolesConfig,
-    "coupled": CoupledConfig,
-    "arrays": ArraysConfig,
-    "speech": SpeechConfig,
-    "pose": PoseConfig,
-    "synthetic": SyntheticConfig,
+# Each is imported only when a config names it.
+TASKS = {
+    "text": "hybrid_jax.tasks.tagging.formats.text:TextConfig",
+    "roles": "hybrid_jax.tasks.tagging.formats.roles:RolesConfig",
+    "coupled": "hybrid_jax.tasks.tagging.formats.text:CoupledConfig",
+    "arrays": "hybrid_jax.tasks.tagging.formats.arrays:ArraysConfig",
+    "speech": "hybrid_jax.tasks.speech.config:SpeechConfig",
+    "pose": "hybrid_jax.tasks.pose.config:PoseConfig",
+    "synthetic": "hybrid_jax.tasks.tagging.formats.synthetic:SyntheticConfig",
 }
 S = TypeVar("S", bound=Section)
 
 
-def parse(document: Document) -> TaskConfig:
-    """A checked config. The task is text unless the document names another."""
-    task = str(document.get("task", "text"))
-    if task not in TASKS:
+def task_of(document: Document) -> str:
+    """The task is text unless the document names another."""
+    return str(document.get("task", "text"))
+
+
+def config_class(task: str) -> type[TaskConfig]:
+    """That of a task of ours, or the user's own that `module:name` names."""
+    if ":" not in task and task not in TASKS:
         raise UserError(f"task: unknown task {task!r}. {choices(task, TASKS)}")
-    return validate(TASKS[task], document)
+    found = resolve(task, "task") if ":" in task else pkgutil.resolve_name(TASKS[task])
+    if not (isinstance(found, type) and issubclass(found, TaskConfig)):
+        raise UserError(f"task: {task} is not a subclass of hj.tasks.TaskConfig.")
+    return found
+
+
+def parse(document: Document) -> TaskConfig:
+    """A checked config."""
+    return validate(config_class(task_of(document)), document)
 
 
 def validate(schema: type[S], document: Document) -> S:

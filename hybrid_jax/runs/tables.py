@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 Rows = Sequence[Sequence[Any]]
+_MISTAKES = 8  # that are shown of each of the worst examples
 
 
 def _escaped(cell: Any) -> str:
@@ -64,8 +65,7 @@ def of_report(report: Mapping[str, Any]) -> str:
     """What `evaluate` prints for one file."""
     rows = {name: dict(scores) for name, scores in report["decoders"].items()}
     for name, gain in report.get("gains", {}).items():
-        column = f"{report['metric']} gain (95% interval)"
-        rows[name][column] = "{gain:+.2f} ({low:+.2f}, {high:+.2f})".format(**gain)
+        rows[name][_gain_column(report)] = _interval(gain)
     parts = [
         f"{_escaped(report['run'])} on {_escaped(report['data'])}\n",
         of_metrics("decoder", rows),
@@ -74,4 +74,35 @@ def of_report(report: Mapping[str, Any]) -> str:
         parts.append(of_metrics(f"type ({report['decoder']})", report["types"]))
     if (error := report.get("calibration_error")) is not None:
         parts.append(f"Calibration error of the labels' probabilities: {error:.2f}\n")
+    if report.get("against"):
+        rows = {x["run"]: {_gain_column(report): _interval(x)} for x in report["against"]}
+        parts.append(of_metrics("against", rows))
+    if "errors" in report:
+        parts += _of_errors(report["errors"])
     return "\n".join(parts)
+
+
+def _gain_column(report: Mapping[str, Any]) -> str:
+    return f"{report['metric']} gain (95% interval)"
+
+
+def _interval(gain: Mapping[str, Any]) -> str:
+    return "{gain:+.2f} ({low:+.2f}, {high:+.2f})".format_map(gain)
+
+
+def _of_errors(errors: Mapping[str, Any]) -> list[str]:
+    if not (total := sum(errors["kinds"].values())):
+        return ["There are no mistakes.\n"]
+    kinds = [[kind, count, 100 * count / total] for kind, count in errors["kinds"].items()]
+    keys = ["kind", "true", "predicted", "count"]
+    parts = [
+        markdown(["kind of mistake", "count", "share"], kinds),
+        markdown(
+            ["commonest", *keys[1:]], [[x[key] for key in keys] for x in errors["confusions"]]
+        ),
+    ]
+    for worst in errors["worst"]:
+        shown = [list(mistake.values()) for mistake in worst["mistakes"][:_MISTAKES]]
+        opening = f"{worst['place']} has {len(worst['mistakes'])} mistakes: {worst['example']}"
+        parts.append(f"{_escaped(opening)}\n\n{markdown(['kind', *keys[1:3], 'where'], shown)}")
+    return parts

@@ -6,15 +6,18 @@ four in length.
 
 import bisect
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from hybrid_jax.tasks.examples import Example
 from hybrid_jax.training import devices, hosts
 from hybrid_jax.training.overlap import one_late
+
+Purpose = Literal["train", "score", "predict"]
 
 
 class Pack(NamedTuple):
@@ -54,6 +57,25 @@ class Packed(NamedTuple):
     segments: Any
     starts: Any
     lengths: Any
+
+
+class Batches(NamedTuple):
+    """Examples made ready for a network."""
+
+    examples: Sequence[Example]  # with whatever was loaded for them, such as their audio
+    packs: list[Pack]
+    inputs: Callable[[Pack], Any]  # gives the network's input for any of the packs
+    items: int  # the tokens, frames or joints in all, by which the loss is divided
+
+
+def packed(
+    examples: Sequence[Example], packs: list[Pack], inputs: Callable[[Pack], Any]
+) -> Batches:
+    """Batches for a network that takes `Packed` rows of sequences."""
+    items = sum(int(pack.lengths.sum()) for pack in packs)
+    return Batches(
+        examples, packs, lambda x: Packed(inputs(x), x.segments, x.starts, x.lengths), items
+    )
 
 
 class Sizes:
@@ -99,6 +121,20 @@ def pack(
     return packs
 
 
+def deal(count: int, size: int, parts: int, *, shuffle: bool) -> list[Pack]:
+    """Batches of up to `size` examples that are not sequences, so that each takes one row.
+
+    The batches are the same however many parts they have.
+    """
+    order = (np.random.default_rng(0).permutation(count) if shuffle else np.arange(count)).tolist()
+    number, slots = -(-count // size), -(-(min(size, count) if shuffle else size) // parts)
+    ones, first = [1] * count, np.arange(count)
+    batches = (
+        [[[i] for i in order[b::number][p::parts]] for p in range(parts)] for b in range(number)
+    )
+    return [_lay_out(batch, ones, first, (slots, 1), slots) for batch in batches]
+
+
 def by_slot(
     packs: Sequence[Pack], targets: Sequence[Any], stack: Callable[[list[Any]], Any]
 ) -> Callable[[Pack], Any]:
@@ -117,17 +153,25 @@ def by_slot(
     return lambda pack: jax.tree.map(lambda x: x[rows[pack.sequences]], stacked[pack.shape])
 
 
-def collect(packs: Sequence[Pack], count: int, compute: Callable[[Pack], Any]) -> list[Any]:
-    """Hand back by sequence what `compute` gives for each pack: a tree of [parts, slots, ...].
-
-    An empty sequence gets None.
-    """
-    answers: list[Any] = [None] * count
-    for pack, result in one_late((pack, compute(pack)) for pack in packs):
+def collect(packs: Sequence[Pack], results: Iterable[Any]) -> dict[int, Any]:
+    """Each pack's result, a tree of [parts, slots, ...], by the number of each of its sequences."""
+    answers = {}
+    for pack, result in one_late(zip(packs, results, strict=True)):
         leaves, tree = jax.tree.flatten(devices.fetch(result))
         for place in zip(*np.nonzero(pack.lengths), strict=True):
-            answers[pack.sequences[place]] = jax.tree.unflatten(tree, [x[place] for x in leaves])
+            answers[int(pack.sequences[place])] = jax.tree.unflatten(
+                tree, [x[place] for x in leaves]
+            )
     return answers
+
+
+def padded(rows: Sequence[NDArray[Any]], lengths: Sequence[int]) -> NDArray[Any]:
+    """The first `lengths` entries of each row, filled up with zeros to the longest."""
+    longest = rows[int(np.argmax(lengths))]
+    result = np.zeros((len(rows), max(lengths), *longest.shape[1:]), longest.dtype)
+    for number in np.flatnonzero(lengths).tolist():
+        result[number, : lengths[number]] = rows[number][: lengths[number]]
+    return result
 
 
 def fill_rows(members: list[int], lengths: Sequence[int], width: int) -> list[list[int]]:

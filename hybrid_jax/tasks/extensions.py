@@ -27,6 +27,17 @@ def _typed(value: Any) -> Any:
     return value
 
 
+def resolve(path: str, key: str) -> Any:
+    """What `module:name` names, in an installed package or else in the working directory."""
+    sys.path.append(os.getcwd())
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"{key}: cannot import {path}: {error}.") from None
+    finally:
+        del sys.path[max(i for i, entry in enumerate(sys.path) if entry == os.getcwd())]
+
+
 class Custom(Section):
     """Nothing is imported until the section is built."""
 
@@ -40,9 +51,4 @@ class Custom(Section):
 
     def find(self, key: str) -> Any:
         """What the path names."""
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
-        try:
-            return pkgutil.resolve_name(self.path)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise UserError(f"{key}.path: cannot import {self.path}: {error}.") from None
+        return resolve(self.path, f"{key}.path")

@@ -2,17 +2,14 @@
 
 import json
 import logging
-import zlib
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
-import safetensors
-import safetensors.numpy
-from numpy.typing import NDArray
 
-from hybrid_jax.data.files import write_atomically
+from hybrid_jax.data.tensors import read_tensors, write_tensors
+from hybrid_jax.errors import UserError
+from hybrid_jax.training.restoring import check_tree
 
 logger = logging.getLogger(__name__)
 
@@ -21,41 +18,33 @@ def _files(folder: Path) -> list[Path]:
     return sorted(folder.glob("epoch-*.safetensors"), reverse=True)
 
 
-def _checksum(arrays: dict[str, NDArray[Any]], notes: str) -> str:
-    total = zlib.crc32(notes.encode())
-    for name in sorted(arrays):
-        total = zlib.crc32(arrays[name].tobytes(), total)
-    return str(total)
+def _named(tree: Any) -> dict[str, Any]:
+    return {jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(tree)}
 
 
 def save(folder: Path, epoch: int, tree: Any, notes: Any) -> None:
     """Store a tree of arrays and some JSON. The epoch before is kept in case this is damaged."""
-    arrays = {
-        jax.tree_util.keystr(path): np.array(x, order="C")
-        for path, x in jax.tree.leaves_with_path(tree)
-    }
-    text = json.dumps(notes)
-    content = safetensors.numpy.save(arrays, {"notes": text, "checksum": _checksum(arrays, text)})
     folder.mkdir(exist_ok=True)
     newest = folder / f"epoch-{epoch:06}.safetensors"
-    write_atomically(newest, content)
+    write_tensors(newest, _named(tree), json.dumps(notes))
     for old in [path for path in _files(folder) if path < newest][1:]:
         old.unlink()
 
 
 def restore(folder: Path, template: Any) -> tuple[Any, Any] | None:
-    """The tree and the notes of the newest checkpoint that is whole, if there is one."""
+    """The tree and the notes of the newest checkpoint that is whole, if there is one.
+
+    A whole checkpoint that does not fit the template is an error, since to start again would
+    overwrite it.
+    """
     for path in _files(folder):
         try:
-            with safetensors.safe_open(path, "numpy") as file:
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-                metadata = file.metadata()
-            if _checksum(arrays, metadata["notes"]) == metadata["checksum"]:
-                paths, structure = jax.tree.flatten_with_path(template)
-                leaves = [arrays[jax.tree_util.keystr(key)] for key, _ in paths]
-                tree = jax.tree.unflatten(structure, leaves)
-                return tree, json.loads(metadata["notes"])
-        except (safetensors.SafetensorError, KeyError, TypeError):
-            pass
-        logger.warning("%s is damaged; going back to before it.", path)
+            arrays, notes = read_tensors(path)
+        except UserError:
+            logger.warning("%s is damaged; going back to before it.", path)
+            continue
+        expected = _named(template)
+        check_tree(arrays, expected, f"Cannot resume from {path}, which is of another model.")
+        leaves = [arrays[name] for name in expected]
+        return jax.tree.unflatten(jax.tree.structure(template), leaves), json.loads(notes)
     return None

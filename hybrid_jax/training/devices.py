@@ -6,10 +6,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax.errors import ScopeParamNotFoundError, ScopeParamShapeError
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from hybrid_jax.errors import UserError
 from hybrid_jax.nn.layers import AXIS
 from hybrid_jax.training import hosts
 
@@ -60,32 +58,46 @@ def fetch(tree: Any) -> Any:
     return jax.device_get(tree if hosts.alone() else _gather()(split(tree)))
 
 
-def spread(
-    function: Callable[[Any, Any], Any], *, updates: bool = False
-) -> Callable[[Any, Any], Any]:
-    """Compile `function(shared, part)` to run on all the parts at once, and stack the results.
-
-    With `updates`, the function combines the parts itself over `AXIS`: there is one result, and it
-    takes over the memory of `shared`.
-    """
+def spread(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+    """Compile `function(shared, part)` to run on all the parts at once, and stack the results."""
 
     def on_device(shared: Any, parts: Any) -> Any:
-        result = function(shared, jax.tree.map(lambda x: x[0], parts))
-        return result if updates else jax.tree.map(lambda x: x[None], result)
+        return jax.tree.map(lambda x: x[None], function(shared, _own(parts)))
 
+    return _compiled(on_device, (_SHARED, _SPLIT), _SPLIT)
+
+
+def spread_update(update: Callable[..., Any], *, deterministic: bool) -> Callable[..., Any]:
+    """Compile `update(state, part, rates)`, which combines the parts itself over `AXIS`.
+
+    There is one result, and it takes over the memory of `state`.
+    """
+    on_gpu = jax.devices()[0].platform == "gpu"
+    options = {"xla_gpu_deterministic_ops": True} if deterministic and on_gpu else None
+    return _compiled(
+        lambda state, parts, rates: update(state, _own(parts), rates),
+        (_SHARED, _SPLIT, _SHARED),
+        _SHARED,
+        donate_argnums=0,
+        compiler_options=options,
+    )
+
+
+def _own(parts: Any) -> Any:
+    return jax.tree.map(lambda x: x[0], parts)
+
+
+def _compiled(
+    function: Callable[..., Any],
+    inputs: tuple[PartitionSpec, ...],
+    output: PartitionSpec,
+    **options: Any,
+) -> Callable[..., Any]:
     mapped = jax.shard_map(
-        on_device,
-        mesh=_mesh(),
-        in_specs=(_SHARED, _SPLIT),
-        out_specs=_SHARED if updates else _SPLIT,
-        check_vma=False,
+        function, mesh=_mesh(), in_specs=inputs, out_specs=output, check_vma=False
     )
-    compiled = jax.jit(mapped, donate_argnums=(0,) if updates else ())
-    return (
-        compiled
-        if hosts.alone()
-        else lambda shared, parts: compiled(replicate(shared), split(parts))
-    )
+    compiled = jax.jit(mapped, **options)
+    return compiled if hosts.alone() else lambda *trees: compiled(*map(_place, trees, inputs))
 
 
 class Compiled:
@@ -97,13 +109,13 @@ class Compiled:
     def __call__(
         self, name: Hashable, function: Callable[..., Any], *parts: Any, shared: Any = None
     ) -> Any:
-        """`function(shared, *part)` on every device."""
+        """`function(*part)` on every device, with `shared` as a first argument if it is given."""
+
+        def call(shared: Any, part: tuple[Any, ...]) -> Any:
+            # An accelerator would otherwise multiply in TF32 or bfloat16.
+            with jax.default_matmul_precision("float32"):
+                return function(*part) if shared is None else function(shared, *part)
+
         if name not in self._functions:
-            self._functions[name] = spread(lambda shared, part: function(shared, *part))
-        try:
-            return self._functions[name](shared, parts)
-        except (ScopeParamNotFoundError, ScopeParamShapeError) as error:
-            raise UserError(
-                f"The run's weights do not fit its config.yaml, which may have been edited: "
-                f"{str(error).split(' (http')[0]}"
-            ) from None
+            self._functions[name] = spread(call)
+        return self._functions[name](shared, parts)

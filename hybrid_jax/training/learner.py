@@ -14,9 +14,9 @@ from jaxtyping import Array, Float
 from hybrid_jax.errors import UserError
 from hybrid_jax.estimators.optimizers import MAX_NEWTON_PARAMETERS, descend, start
 from hybrid_jax.training import devices
-from hybrid_jax.training.config import TrainConfig
+from hybrid_jax.training.config import Rates, TrainConfig
 from hybrid_jax.training.optimizers import Newton
-from hybrid_jax.training.task import Batch, EMTask, Params, Task
+from hybrid_jax.training.problem import EM, Batch, Params, Problem
 
 
 class State(NamedTuple):
@@ -28,13 +28,15 @@ class State(NamedTuple):
 
 
 class Learner(NamedTuple):
-    """A first state, and the function from a state and a batch to the next state and the loss.
+    """A way to train, compiled once for any seed, first weights and rates.
 
-    With `whole`, that is what every update is given, and an epoch is one update.
+    `start` takes the seed and any parameters that are given, and makes the first state. `update`
+    returns the next state and the loss. With `whole`, that is the batch of every update, and an
+    epoch is one update.
     """
 
-    state: State
-    update: Callable[[State, Batch], tuple[State, Float[Array, ""]]]
+    start: Callable[[int, Params], State]
+    update: Callable[[State, Batch, Rates], tuple[State, Float[Array, ""]]]
     whole: Batch = None
 
 
@@ -43,92 +45,100 @@ def overlaid(params: Params, changes: Params) -> Params:
     return unflatten_dict(flatten_dict(params) | flatten_dict(changes or {}))
 
 
-def first_part(task: Task) -> Batch:
-    """What `task.init` takes."""
-    return jax.tree.map(lambda x: x[0], task.batch(0))
+def first_part(problem: Problem) -> Batch:
+    """What `problem.init` takes."""
+    return jax.tree.map(lambda x: x[0], problem.batch(0))
 
 
-def _begin(
-    task: Task, seed: int, given: Params, memory: Callable[[Params, Array, Batch], Any]
-) -> State:
-    """The first state: any `given` parameters, fresh ones for the rest, and their `memory`."""
+def _learner(
+    problem: Problem,
+    config: TrainConfig,
+    memory: Callable[[Params, Array, Batch], Any],
+    update: Callable[[State, Batch, Rates], tuple[State, Array]],
+    whole: Batch = None,
+) -> Learner:
+    """`memory` makes the optimiser's first state, from the parameters, the seed and a part."""
 
     @jax.jit
-    def begin(given: Params, seed: Array, part: Batch) -> State:
-        params = overlaid(task.init(jax.random.key(seed), part), given)
+    def begin(seed: Array, given: Params, part: Batch) -> State:
+        params = overlaid(problem.init(jax.random.key(seed), part), given)
         return State(params, memory(params, seed, part), jnp.zeros((), jnp.int32))
 
-    return devices.replicate(begin(given, np.uint32(seed), first_part(task)))
+    def first_state(seed: int, given: Params) -> State:
+        return devices.replicate(begin(np.uint32(seed), given, first_part(problem)))
+
+    step = devices.spread_update(update, deterministic=config.deterministic)
+    return Learner(first_state, step, whole)
 
 
 def gradient_descent(
-    task: Task,
-    config: TrainConfig,
-    seed: int,
-    params: Params = None,
-    held: Callable[[tuple[str, ...]], bool] = lambda path: False,
+    problem: Problem, config: TrainConfig, held: Callable[[tuple[str, ...]], bool]
 ) -> Learner:
     """One optimiser step for each batch, on the parameters whose paths are not `held`."""
 
     def free(params: Params) -> Params:
         return unflatten_dict({k: x for k, x in flatten_dict(params).items() if not held(k)})
 
-    steps = config.epochs_for(task.num_batches) * task.num_batches
-    optimizer = config.build(steps)
+    steps = config.epochs_for(problem.num_batches) * problem.num_batches
 
-    def update(state: State, part: Batch) -> tuple[State, Array]:
-        # The seed is part of the state, so that runs which differ in it share one compilation.
+    def update(state: State, part: Batch, rates: Rates) -> tuple[State, Array]:
         moments, seed = state.memory
         key = jax.random.fold_in(jax.random.key(seed), ~state.step)
 
         def mean_loss(params: Params) -> Array:
             params = overlaid(state.params, params)
-            return task.loss(params, part, key, state.step / steps) / task.batch_weight
+            return problem.loss(params, part, key, state.step / steps) / problem.batch_weight
 
         params = free(state.params)
         with config.products():
             loss, gradient = jax.lax.psum(jax.value_and_grad(mean_loss)(params), devices.AXIS)
-        changes, moments = optimizer.update(gradient, moments, params)
+        changes, moments = config.build(steps, rates).update(gradient, moments, params)
         loss = jnp.where(jnp.isfinite(optax.tree.norm(gradient)), loss, jnp.nan)
         params = overlaid(state.params, optax.apply_updates(params, changes))
         return State(params, (moments, seed), state.step + 1), loss
 
-    state = _begin(task, seed, params, lambda params, seed, _: (optimizer.init(free(params)), seed))
-    return Learner(state, devices.spread(update, updates=True))
+    def memory(params: Params, seed: Array, _: Batch) -> Any:
+        return config.build(steps, config.rates()).init(free(params)), seed
+
+    return _learner(problem, config, memory, update)
 
 
-def expectation_maximisation(task: EMTask, seed: int, params: Params = None) -> Learner:
-    """Statistics are summed over an epoch's batches, and its last one maximises."""
+def expectation_maximisation(problem: Problem, config: TrainConfig, em: EM) -> Learner:
+    """Statistics are summed over an epoch's batches, and its last one maximises.
+
+    A part of a batch begins with the inputs and the targets.
+    """
 
     def nothing(params: Params, _: Array, part: Batch) -> Any:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(task.expect, params, part)[1])
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(em.expect, params, *part[:2])[1])
 
-    def update(state: State, part: Batch) -> tuple[State, Array]:
-        loss, statistics = jax.lax.psum(task.expect(state.params, part), devices.AXIS)
+    def update(state: State, part: Batch, _: Rates) -> tuple[State, Array]:
+        with config.products():
+            loss, statistics = jax.lax.psum(em.expect(state.params, *part[:2]), devices.AXIS)
         total, step = jax.tree.map(jnp.add, state.memory, statistics), state.step + 1
         params, total = jax.lax.cond(
-            step % task.num_batches == 0,
-            lambda: (task.maximise(state.params, total), jax.tree.map(jnp.zeros_like, total)),
+            step % problem.num_batches == 0,
+            lambda: (em.maximise(state.params, total), jax.tree.map(jnp.zeros_like, total)),
             lambda: (state.params, total),
         )
-        return State(params, total, step), loss / task.batch_weight
+        return State(params, total, step), loss / problem.batch_weight
 
-    return Learner(_begin(task, seed, params, nothing), devices.spread(update, updates=True))
+    return _learner(problem, config, nothing, update)
 
 
-def whole_batch(task: Task, config: TrainConfig, seed: int, params: Params = None) -> Learner:
+def whole_batch(problem: Problem, config: TrainConfig) -> Learner:
     """Steps with a line search, on the loss of all the data, which stays on the devices."""
     settings: Any = config.optimizer
-    optimizer, items = settings.build(), task.batch_weight * task.num_batches
+    optimizer, items = settings.build(), problem.batch_weight * problem.num_batches
     by_shape = defaultdict(list)
-    for batch in map(task.batch, range(task.num_batches)):
+    for batch in map(problem.batch, range(problem.num_batches)):
         by_shape[tuple(x.shape for x in jax.tree.leaves(batch))].append(batch)
     stacks = [jax.tree.map(lambda *x: np.stack(x, 1), *group) for group in by_shape.values()]
 
-    def update(state: State, stacks: list[Batch]) -> tuple[State, Array]:
+    def update(state: State, stacks: list[Batch], rates: Rates) -> tuple[State, Array]:
         def total(params: Params) -> tuple[Array, Params]:
             def add(sums: Any, part: Batch) -> tuple[Any, None]:
-                loss = jax.value_and_grad(task.loss)(params, part, None, jnp.ones(()))
+                loss = jax.value_and_grad(problem.loss)(params, part, None, jnp.ones(()))
                 return jax.tree.map(jnp.add, sums, loss), None
 
             sums = jnp.zeros(()), jax.tree.map(jnp.zeros_like, params)
@@ -145,13 +155,14 @@ def whole_batch(task: Task, config: TrainConfig, seed: int, params: Params = Non
             return loss, optax.tree.vdot(gradient, *tangents)
 
         def objective(params: Params) -> Array:
-            return (data_loss(params) + settings.l2 * optax.tree.vdot(params, params)) / items
+            return (data_loss(params) + rates.penalty * optax.tree.vdot(params, params)) / items
 
         def step(state: State, _: None) -> tuple[State, Array]:
             params, memory, loss, norm = descend(objective, optimizer, state.params, state.memory)
             return State(params, memory, state.step + 1), jnp.where(norm < jnp.inf, loss, jnp.nan)
 
-        state, losses = jax.lax.scan(step, state, length=settings.steps)
+        with config.products():
+            state, losses = jax.lax.scan(step, state, length=settings.steps)
         return state, losses[-1]
 
     def memory(params: Params, *_: Any) -> Any:
@@ -163,5 +174,4 @@ def whole_batch(task: Task, config: TrainConfig, seed: int, params: Params = Non
             )
         return start(optimizer, params)
 
-    state = _begin(task, seed, params, memory)
-    return Learner(state, devices.spread(update, updates=True), devices.split(stacks))
+    return _learner(problem, config, memory, update, devices.split(stacks))

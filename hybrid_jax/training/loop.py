@@ -12,16 +12,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Array
-from rich.console import Console
-from rich.progress import track
 
 from hybrid_jax.data.files import write_atomically
 from hybrid_jax.errors import UserError, extra
 from hybrid_jax.training import checkpoints, devices, hosts, interrupts
-from hybrid_jax.training.config import TrainConfig
+from hybrid_jax.training.config import Rates, TrainConfig
 from hybrid_jax.training.learner import Learner, State
 from hybrid_jax.training.overlap import one_late
-from hybrid_jax.training.task import Params, Task
+from hybrid_jax.training.problem import Params, Problem
+from hybrid_jax.training.progress import with_bar
 
 logger = logging.getLogger(__name__)
 
@@ -36,13 +35,20 @@ class Fitted(NamedTuple):
     history: list[dict[str, Any]]
 
 
-def fit(task: Task, learner: Learner, config: TrainConfig, seed: int, folder: Path) -> Fitted:
-    """Train, going on from the folder's last checkpoint if it has one.
+def fit(
+    problem: Problem,
+    learner: Learner,
+    state: State,
+    config: TrainConfig,
+    seed: int,
+    folder: Path,
+) -> Fitted:
+    """Train from a first state, or from the folder's last checkpoint if it has one.
 
     All randomness follows from the seed and the step, so a resumed run ends as an unbroken one.
     """
-    epochs = config.epochs_for(task.num_batches)
-    state, best = learner.state, learner.state.params
+    epochs = config.epochs_for(problem.num_batches)
+    best, rates = state.params, devices.replicate(config.rates())
     history: list[dict[str, Any]] = []
     losses: list[float] = []  # of the steps that the epoch under way has taken
     if restored := checkpoints.restore(folder / CHECKPOINTS, (state, best)):
@@ -52,44 +58,49 @@ def fit(task: Task, learner: Learner, config: TrainConfig, seed: int, folder: Pa
         logger.info("Resuming after epoch %d and %d steps.", len(history), len(losses))
         _write_logs(folder, config, history)
         if history:
-            task.watch(history)
+            problem.watch(history)
 
     with interrupts.deferred() as stop:
         for epoch in range(len(history) + 1, epochs + 1):
             began = time.perf_counter()
             order: list[Any] = [None]
             if learner.whole is None:
-                order = np.random.default_rng([seed, epoch]).permutation(task.num_batches).tolist()
-            left = _with_bar(order[len(losses) :], f"epoch {epoch}/{epochs}")
+                order = (
+                    np.random.default_rng([seed, epoch]).permutation(problem.num_batches).tolist()
+                )
+            left: Iterable[Any] = order[len(losses) :]
+            if logger.isEnabledFor(logging.INFO):
+                left = with_bar(order[len(losses) :], f"epoch {epoch}/{epochs}")
             left = itertools.takewhile(lambda _: not stop.is_set(), left)
-            state = _steps(task, learner, state, left, epoch, losses)
+            state = _steps(problem, learner, state, rates, left, epoch, losses)
             if len(losses) < len(order):
                 best = best if history else state.params
                 _save(folder, epoch, (state, best), [*history, {"losses": losses}])
                 raise KeyboardInterrupt
 
-            metrics = task.validate(state.params)
+            metrics = problem.validate(state.params)
             loss, losses, seconds = sum(losses) / len(losses), [], time.perf_counter() - began
             history.append(
                 {"epoch": epoch, "seconds": round(seconds, 3), "loss": loss, "dev": metrics}
             )
-            if _kept(task, config, history) is history[-1]:
+            if _kept(problem, config, history) is history[-1]:
                 best = jax.tree.map(np.array, state.params)
             _save(folder, epoch, (state, best), history)
             _write_logs(folder, config, history)
-            name = task.selection.metric
+            name = problem.selection.metric
             message = "epoch %d/%d  loss %.4f  dev %s %.2f  %.1f s"
             logger.info(message, epoch, epochs, loss, name, metrics[name], seconds)
-            task.watch(history)
+            problem.watch(history)
     if stop.is_set():
         raise KeyboardInterrupt
-    return Fitted(best, _kept(task, config, history), history)
+    return Fitted(best, _kept(problem, config, history), history)
 
 
 def _steps(
-    task: Task,
+    problem: Problem,
     learner: Learner,
     state: State,
+    rates: Rates,
     order: Iterable[int | None],
     epoch: int,
     losses: list[float],
@@ -98,13 +109,14 @@ def _steps(
 
     def launch(index: int | None) -> tuple[int | None, Array]:
         nonlocal state
-        state, loss = learner.update(state, learner.whole if index is None else task.batch(index))
+        batch = learner.whole if index is None else problem.batch(index)
+        state, loss = learner.update(state, batch, rates)
         return index, loss
 
     for index, loss in one_late(map(launch, order)):
         losses.append(float(loss))
         if not math.isfinite(losses[-1]):
-            examples = "all the data" if index is None else task.describe(index)
+            examples = "all the data" if index is None else problem.describe(index)
             remedy = "higher train.optimizer.l2" if index is None else "lower train.learning_rate"
             raise UserError(
                 f"The loss or its gradient is not finite at step {len(losses)} of epoch {epoch}, "
@@ -118,12 +130,12 @@ def _save(folder: Path, epoch: int, arrays: Any, notes: Any) -> None:
         checkpoints.save(folder / CHECKPOINTS, epoch, arrays, notes)
 
 
-def _kept(task: Task, config: TrainConfig, history: list[dict[str, Any]]) -> dict[str, Any]:
+def _kept(problem: Problem, config: TrainConfig, history: list[dict[str, Any]]) -> dict[str, Any]:
     """Among equals the latest, which has trained longest."""
     if config.keep == "last":
         return history[-1]
-    choose = max if task.selection.higher_is_better else min
-    return choose(reversed(history), key=lambda line: line["dev"][task.selection.metric])
+    choose = max if problem.selection.higher_is_better else min
+    return choose(reversed(history), key=lambda line: line["dev"][problem.selection.metric])
 
 
 def _write_logs(folder: Path, config: TrainConfig, history: list[dict[str, Any]]) -> None:
@@ -138,10 +150,3 @@ def _write_logs(folder: Path, config: TrainConfig, history: list[dict[str, Any]]
         ) as writer:
             for name, value in scalars.items():
                 writer.add_scalar(name, value, line["epoch"])
-
-
-def _with_bar(order: list[Any], description: str) -> Iterable[Any]:
-    console = Console(stderr=True)
-    return (
-        track(order, description, console=console, transient=True) if console.is_terminal else order
-    )

@@ -1,8 +1,9 @@
 """The `train.optimizer` section: optimisers that step on each batch, or on all the data at once."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import optax
+from jaxtyping import Array
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from hybrid_jax.estimators import optimizers
@@ -13,28 +14,36 @@ class Adam(Section):
     """Adam, with decoupled weight decay."""
 
     kind: Literal["adam"] = "adam"
-    b1: Fraction = Field(0.9, description="Decay of the gradient's mean.")
-    b2: Fraction = Field(0.98, description="Decay of the gradient's square.")
-    weight_decay: float = Field(0.06, ge=0, description="Multiplied by the learning rate.")
+    b1: Fraction = Field(0.9, description="The decay of the gradient's running mean.")
+    b2: Fraction = Field(0.98, description="The decay of the gradient's running square.")
+    weight_decay: float = Field(
+        0.06, ge=0, description="Each step shrinks the weights by this times the learning rate."
+    )
 
-    def build(self, rate: optax.Schedule) -> optax.GradientTransformation:
-        return optax.adamw(rate, self.b1, self.b2, weight_decay=self.weight_decay)
+    penalty: ClassVar[str] = "weight_decay"  # the key that says how much large weights cost
+
+    def build(self, rate: optax.Schedule, penalty: Array) -> optax.GradientTransformation:
+        return optax.adamw(rate, self.b1, self.b2, weight_decay=penalty)
 
 
 class SGD(Section):
     """Stochastic gradient descent."""
 
     kind: Literal["sgd"] = "sgd"
-    momentum: Fraction = Field(0.0, description="0 is plain descent.")
-    weight_decay: float = Field(0.0, ge=0, description="An L2 penalty.")
+    momentum: Fraction = Field(0.0, description="The decay of the velocity; 0 is plain descent.")
+    weight_decay: float = Field(
+        0.0, ge=0, description="Adds this times the weights to their gradient."
+    )
 
-    def build(self, rate: optax.Schedule) -> optax.GradientTransformation:
-        decay = optax.add_decayed_weights(self.weight_decay)
+    penalty: ClassVar[str] = "weight_decay"
+
+    def build(self, rate: optax.Schedule, penalty: Array) -> optax.GradientTransformation:
+        decay = optax.add_decayed_weights(penalty)
         return optax.chain(decay, optax.sgd(rate, self.momentum or None))
 
 
 class Momentum(SGD):
-    """The same, with momentum by default."""
+    """Stochastic gradient descent, with momentum by default."""
 
     kind: Literal["momentum"] = "momentum"  # type: ignore[assignment]
     momentum: Fraction = Field(0.9, description="The decay of the velocity.")
@@ -44,7 +53,9 @@ class WholeBatch(Section):
     """A line search takes the place of the learning rate and clipping, and there is no dropout."""
 
     l2: NonNegativeFloat = Field(1.0, description="Adds this times the weights' squared norm.")
-    steps: PositiveInt = Field(1, description="In an epoch. Each sees all the data.")
+    steps: PositiveInt = Field(1, description="The steps in an epoch. Each sees all the data.")
+
+    penalty: ClassVar[str] = "l2"
 
     def build(self) -> optax.GradientTransformation:
         raise NotImplementedError
@@ -61,7 +72,7 @@ class LBFGS(WholeBatch):
 
 
 class Newton(WholeBatch):
-    """Newton's method, likewise, for up to 5,000 parameters."""
+    """Newton's method on the summed loss, with a line search, for up to 5,000 parameters."""
 
     kind: Literal["newton"] = "newton"
 
@@ -70,10 +81,10 @@ class Newton(WholeBatch):
 
 
 class ConjugateGradient(WholeBatch):
-    """Hessian-free Newton, likewise."""
+    """Hessian-free Newton steps on the summed loss, with a line search."""
 
     kind: Literal["conjugate_gradient"] = "conjugate_gradient"
-    products: PositiveInt = Field(30, description="With the Hessian, at most, for one step.")
+    products: PositiveInt = Field(30, description="The most products with the Hessian in one step.")
 
     def build(self) -> optax.GradientTransformation:
         return optimizers.conjugate_gradient(self.products)

@@ -38,16 +38,18 @@ def test_bootstrap_interval_has_the_binomial_width():
     better = metrics.score(gold, [["a"]] * 300 + [["b"]] * 100, spans=False)
     worse = metrics.score(gold, [["a"]] * 200 + [["b"]] * 200, spans=False)
     interval, margin = (
-        metrics.paired_bootstrap(better, worse, "accuracy"),
+        better.gain(worse, "accuracy"),
         196 * np.sqrt(0.25 * 0.75 / 400),
     )
     assert interval == pytest.approx({"gain": 25, "low": 25 - margin, "high": 25 + margin}, abs=0.6)
-    assert set(metrics.paired_bootstrap(better, better, "accuracy").values()) == {0}
+    assert set(better.gain(better, "accuracy").values()) == {0}
 
 
 def test_calibration_error():
     confidence, right = np.array([0.9, 0.9, 0.5, 0.5]), np.array([1.0, 0, 1, 0])
-    assert metrics.calibration_error(confidence, right) == pytest.approx(20)
+    assert metrics.calibration_error(
+        metrics.calibration_counts(confidence, right)
+    ) == pytest.approx(20)
 
 
 def test_the_conlleval_example(real_data):

@@ -11,8 +11,7 @@ from tests.corpora import command
 def test_shipped_configs_are_valid_and_listed(name, tmp_path):
     document = documents.read(documents.locate(name))
     if "base" in document:
-        plan = schema.validate(sweep.Sweep, document)
-        assert sweep._configs(plan, documents.read(documents.locate(plan.base)), tmp_path)
+        assert sweep.planned(documents.locate(name), {}, tmp_path)[1]
     else:
         config = schema.parse(
             documents.merge(document, documents.overrides(["seed=3", "train.epochs=2"]))

@@ -12,6 +12,7 @@ import pytest
 
 import hybrid_jax as hj
 from hybrid_jax.runs import documents, schema
+from hybrid_jax.tasks.experiment import Experiment
 from hybrid_jax.training.learner import first_part
 from tests import corpora, figures, voices
 from tests.enumeration import close, get_case
@@ -140,8 +141,10 @@ def test_every_training_step_lowers_for_cuda_and_tpu(task, files, tmp_path, as_o
         "pose": lambda: figures.recipe(tmp_path)[1:],
     }[task]()
     document = documents.merge(documents.read(documents.locate(name)), documents.overrides(changes))
-    experiment = schema.parse(document).prepare()
+    config = schema.parse(document)
+    experiment = Experiment(config)
     # Zeros stand in for the first weights, which would have to be compiled.
     shapes = jax.eval_shape(experiment.init, jax.random.key(0), first_part(experiment))
-    learner = experiment.learner(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
-    assert lowers(learner.update, learner.state, learner.whole or experiment.batch(0))
+    learner = experiment.learner
+    state = learner.start(0, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
+    assert lowers(learner.update, state, learner.whole or experiment.batch(0), config.train.rates())

@@ -17,7 +17,7 @@ import soundfile
 import hybrid_jax as hj
 from hybrid_jax.errors import UserError
 from hybrid_jax.runs.folder import RunFolder
-from hybrid_jax.tasks.tagging.training import PackedTraining
+from hybrid_jax.tasks.experiment import Experiment
 from hybrid_jax.training import checkpoints
 from tests import figures, voices
 from tests.corpora import command, sentences, write
@@ -44,7 +44,7 @@ def test_a_users_own_files_are_not_overwritten(recipe, tmp_path):
 def test_a_full_disk_ctrl_c_and_a_damaged_checkpoint_change_nothing_in_the_end(
     recipe, run, tmp_path, monkeypatch, caplog
 ):
-    write_checkpoint, batch, calls = checkpoints.save, PackedTraining.batch, itertools.count()
+    write_checkpoint, batch, calls = checkpoints.save, Experiment.batch, itertools.count()
 
     def full_at_the_third_epoch(folder, epoch, *arguments):
         with monkeypatch.context() as patch:
@@ -62,7 +62,7 @@ def test_a_full_disk_ctrl_c_and_a_damaged_checkpoint_change_nothing_in_the_end(
         command(*recipe, "--out", tmp_path, "--resume")
     caplog.set_level("INFO")
     with monkeypatch.context() as patch:
-        patch.setattr(PackedTraining, "batch", interrupted_in_the_third_epoch)
+        patch.setattr(Experiment, "batch", interrupted_in_the_third_epoch)
         command(*recipe, "--out", tmp_path, "--resume")
     assert "Stopped. To go on, give the same command with --resume" in caplog.text
     with pytest.raises(UserError, match="has not finished"):
@@ -106,7 +106,7 @@ with RunFolder(folder).writing():
 """
     assert subprocess.run([sys.executable, "-c", code, tmp_path], check=False).returncode == 9
     with RunFolder(tmp_path).writing():
-        (array,), notes = checkpoints.restore(tmp_path, [0])
+        (array,), notes = checkpoints.restore(tmp_path, [np.zeros(3)])
     assert notes == "first" and array.all()
 
 
@@ -134,7 +134,7 @@ def test_starting_from_a_different_network_is_refused(recipe, run, tmp_path):
 def test_a_config_that_was_edited_afterwards_is_named(run, tmp_path):
     config = shutil.copytree(run, tmp_path / "copy") / "config.yaml"
     config.write_text(config.read_text().replace("hidden: 16", "hidden: 17"))
-    with pytest.raises(UserError, match=r"weights do not fit its config\.yaml"):
+    with pytest.raises(UserError, match=r"do not fit its config\.yaml.*encoder\..* is float32"):
         hj.load(tmp_path / "copy").predict([["Ann"]])
 
 

@@ -177,7 +177,9 @@ def test_json_lines_keep_their_keys_and_many_runs_are_scored_on_many_files(run, 
     assert found == record | {"predicted": {"labels": TAGS}}
     other = shutil.copytree(run, tmp_path / "other")
     files = tmp_path / "a.jsonl", write(tmp_path / "b.txt", [(WORDS, TAGS)])
-    with mock.patch("hybrid_jax.tasks.tagging.engine.built_in", lambda *_: {"viterbi": Viterbi()}):
+    with mock.patch(
+        "hybrid_jax.tasks.tagging.decoders.built_in", lambda *_: {"viterbi": Viterbi()}
+    ):
         reports = json.loads(command("evaluate", run, *files, other, "--json"))
     assert [(x["run"], x["data"], x["decoders"]["viterbi"]["f1"]) for x in reports] == [
         (str(folder), str(file), 100) for folder in (run, other) for file in files

@@ -1,7 +1,7 @@
 """The square that the network sees of each person, and random changes to it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,27 +9,51 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpy.typing import NDArray
 from PIL import Image
+from pydantic import Field, NonNegativeFloat
 
 from hybrid_jax.data import images
 from hybrid_jax.data.keypoints import Person
 from hybrid_jax.errors import UserError
 from hybrid_jax.nn.images import MEAN
-from hybrid_jax.tasks.pose.settings import Augment
 from hybrid_jax.training import hosts
+from hybrid_jax.training.sections import Fraction, Section
 
 _MARGIN = 1.2  # around a given box
 _GREY = tuple(round(255 * x) for x in MEAN)  # for what lies outside the image
 
 
-class Crops(NamedTuple):
-    """A point (x, y) of a crop is `corners + scales * point` in its image."""
+class Augment(Section):
+    """Random changes to the training images."""
 
-    pixels: NDArray[np.uint8]  # [people, size, size, 3]
-    corners: NDArray[np.float64]  # [people, 1, 2]
-    scales: NDArray[np.float64]  # [people, 1, 1]
+    mirror: bool = Field(
+        True,
+        description="Flip each image left to right with probability 0.5; needs skeleton.mirrored.",
+    )
+    rotation: NonNegativeFloat = Field(25, description="The deviation of the rotation, in degrees.")
+    scale: Fraction = Field(0.15, description="The deviation of the log of the scale.")
+    shift: Fraction = Field(0.04, description="The deviation of the shift, as a share of the size.")
+    colour: Fraction = Field(0.2, description="The deviation of the log of the brightness.")
 
 
-def crop(people: Sequence[Person], size: int, parts: NDArray[np.intp]) -> Crops:
+class Crop(NamedTuple):
+    """A person's square. Its point (x, y), from 0 to 1, is `corner + side * point` in the image."""
+
+    person: Person
+    pixels: NDArray[np.uint8]  # [size, size, 3]
+    corner: NDArray[np.float64]
+    side: float
+    extent: NDArray[np.float64]  # the image's width and height
+
+    def on_square(self, points: Any) -> NDArray[np.float32]:
+        """Points of the image as points of the square."""
+        return ((points - self.corner) / self.side).astype(np.float32)
+
+    def in_image(self, points: Any) -> NDArray[np.float64]:
+        """Points of the square as the nearest points of the image."""
+        return np.clip(self.corner + self.side * points, 0, self.extent - 0.5)
+
+
+def crop(people: Sequence[Person], size: int, parts: NDArray[np.intp]) -> list[Crop]:
     """Each person's box, or else the whole image, in the middle of a square.
 
     `parts` says which part of a batch each will be in. Only that part's host has the pixels.
@@ -53,10 +77,10 @@ def crop(people: Sequence[Person], size: int, parts: NDArray[np.intp]) -> Crops:
             (size, size), Image.Transform.AFFINE, affine, Image.Resampling.BICUBIC, fillcolor=_GREY
         )
         pixels[i] = np.asarray(square)
-        return [*corner.tolist(), float(scale)]
+        return [*corner.tolist(), float(scale * size), *image.size]
 
-    places = np.reshape([get() for get in hosts.share_out(cut, len(people), parts)], (-1, 1, 3))
-    return Crops(pixels, places[..., :2], places[..., 2:])
+    places = np.array([get() for get in hosts.share_out(cut, len(people), parts)])
+    return list(map(Crop, people, pixels, places[:, :2], places[:, 2], places[:, 3:]))
 
 
 def move(

@@ -3,7 +3,7 @@
 import io
 import itertools
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,12 @@ from PIL import ImageDraw
 from hybrid_jax.data import images
 from hybrid_jax.data.files import make_folder, write_atomically
 from hybrid_jax.data.keypoints import Person
-from hybrid_jax.tasks.pose.settings import Skeleton
+
+if TYPE_CHECKING:
+    from hybrid_jax.tasks.pose.config import Skeleton
 
 
-def draw(person: Person, joints: NDArray[Any], skeleton: Skeleton, folder: Path) -> str:
+def draw(person: Person, joints: NDArray[Any], skeleton: "Skeleton", folder: Path) -> str:
     """Write the picture to a path that is still free, and return it. Sides are red and cyan."""
     image = images.decode(person.content(), person.image)
     pen, width = ImageDraw.Draw(image), max(round(np.ptp(joints, 0).max() / 80), 1)

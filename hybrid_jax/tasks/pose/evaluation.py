@@ -1,73 +1,74 @@
-"""The percentage of correct keypoints (PCK), person-centric."""
+"""The percentage of correct keypoints (PCK), person-centric, and the mean error in pixels."""
 
 import logging
+import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hybrid_jax.data import metrics
-from hybrid_jax.data.keypoints import Person
+from hybrid_jax.data import metrics as scoring
 from hybrid_jax.errors import UserError
-from hybrid_jax.tasks.pose.engine import Engine
-from hybrid_jax.tasks.protocol import Report
+
+if TYPE_CHECKING:
+    from hybrid_jax.tasks.pose.config import PoseConfig
 
 logger = logging.getLogger(__name__)
 
 
-class Gold:
-    """Labelled people, ready to be scored any number of times."""
+def _standard_error(totals: scoring.Counts) -> float:
+    """That of PCK, with people as the sample."""
+    share = totals["right"] / totals["counted"]
+    squares = (
+        totals["right^2"] - 2 * share * totals["right*counted"] + share**2 * totals["counted^2"]
+    )
+    return 100 * math.sqrt(max(squares, 0)) / totals["counted"]
 
-    def __init__(self, engine: Engine, people: Sequence[Person], name: str) -> None:
-        self.engine, self.name, settings = engine, name, engine.settings
-        self.crops = engine.crop(people)
-        self.joints = np.array([person.joints for person in people])
-        ((a, b),) = settings.skeleton.numbers((settings.skeleton.torso,))
-        torso = np.linalg.norm(self.joints[:, a] - self.joints[:, b], axis=1, keepdims=True)
-        self._limit = settings.threshold * torso
-        self._counted = ~np.isnan(self.joints[..., 0] + torso)
-        if not self._counted.any():
-            raise UserError(f"{name}: nobody has both joints of skeleton.torso labelled.")
-        if unscored := np.isnan(torso).sum():
-            logger.warning(
-                "%s: %d people lack a joint of the torso, so have no PCK.", name, unscored
-            )
 
-    def _right(self) -> dict[str, NDArray[np.bool_]]:
-        return {
-            name: np.linalg.norm(found[..., :2] - self.joints, axis=2) <= self._limit
-            for name, found in self.engine.decode(self.crops).items()
-        }
+JOINT_METRICS = {
+    "pck": scoring.ratio("right", "counted"),
+    "pixel_error": scoring.ratio("pixels", "labelled", scale=1),
+}
+METRICS = {"pck": JOINT_METRICS["pck"], "pck_error": _standard_error} | JOINT_METRICS
 
-    def _summary(self, right: NDArray[np.bool_]) -> dict[str, float]:
-        """PCK, and its standard error with people as the sample."""
-        hits, counts = right.sum(1), self._counted.sum(1)
-        share = hits.sum() / counts.sum()
-        error = np.linalg.norm(hits - share * counts) / counts.sum()
-        return {"pck": float(100 * share), "pck_error": float(100 * error)}
 
-    def summary(self) -> dict[str, float]:
-        """The scores of the config's decoder."""
-        return self._summary(self._right()[self.engine.decoder()])
+def _reach(config: "PoseConfig", joints: NDArray[Any]) -> float:
+    """How far off a joint may be; NaN if the torso has no label."""
+    ((a, b),) = config.skeleton.numbers((config.skeleton.torso,))
+    return config.threshold * float(np.linalg.norm(joints[a] - joints[b]))
 
-    def report(self) -> Report:
-        """Every decoder's scores, and the config's for each joint."""
-        right, chosen = self._right(), self.engine.decoder()
-        names, counts = self.engine.settings.skeleton.joints, self._counted.sum(0)
 
-        def gain(name: str) -> dict[str, float]:
-            rows = np.stack([right[name].sum(1) - right[chosen].sum(1), self._counted.sum(1)], 1)
-            return metrics.bootstrap(rows, lambda totals: 100 * totals[0] / max(totals[1], 1))
+def check(config: "PoseConfig", people: Sequence[NDArray[Any]], name: str) -> None:
+    """Refuse people of whom none can be scored."""
+    unscored = sum(math.isnan(_reach(config, joints)) for joints in people)
+    if unscored == len(people):
+        raise UserError(f"{name}: nobody has both joints of skeleton.torso labelled.")
+    if unscored:
+        logger.warning("%s: %d people lack a joint of the torso, so have no PCK.", name, unscored)
 
-        return {
-            "data": self.name,
-            "decoder": chosen,
-            "metric": "pck",
-            "decoders": {name: self._summary(x) for name, x in right.items()},
-            "gains": {name: gain(name) for name in right if name != chosen},
-            "types": {
-                name: {"pck": float(100 * hits / count)}
-                for name, hits, count in zip(names, right[chosen].sum(0), counts, strict=True)
-                if count
-            },
-        }
+
+def compare(config: "PoseConfig", true: NDArray[Any], found: NDArray[Any]) -> scoring.Verdict:
+    """One person's [joints, 2]. A wrong joint that lies on another is confused with that one."""
+    names, reach = config.skeleton.joints, _reach(config, true)
+    distances = np.linalg.norm(found[:, None] - true, axis=2)  # [predicted, true]
+    counts: scoring.Counts = dict.fromkeys(("right", "counted", "pixels", "labelled"), 0)
+    mistakes = []
+    for joint in np.flatnonzero(~np.isnan(true[:, 0])):
+        name, distance = names[joint], float(distances[joint, joint])
+        own = {"pixels": distance, "labelled": 1}
+        if not math.isnan(reach):
+            own |= {"right": distance <= reach, "counted": 1}
+        for key, count in own.items():
+            counts[key, name] = count
+            counts[key] += count
+        if distance > reach:
+            nearest = int(np.nanargmin(distances[joint]))
+            kind, other = "missed", ""
+            if distances[joint, nearest] <= reach:
+                mirrored = nearest == config.skeleton.mirror[joint]
+                kind, other = "other side" if mirrored else "other joint", names[nearest]
+            mistakes.append(scoring.Mistake(kind, name, other, f"{distance:.0f} pixels off"))
+    right, counted = counts["right"], counts["counted"]
+    counts |= {"right^2": right**2, "right*counted": right * counted, "counted^2": counted**2}
+    return scoring.Verdict(counts, mistakes)

@@ -1,17 +1,19 @@
 """The `data` section of a speech config, and the recordings that it describes."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from numpy.typing import NDArray
+from pydantic import Field
 
 from hybrid_jax.data.files import read_lines
 from hybrid_jax.data.speech import (
     PLOSIVES,
     TIMIT_FOLDING,
+    Corpus,
     Lexicon,
     Utterance,
     parse_lexicon,
@@ -19,19 +21,13 @@ from hybrid_jax.data.speech import (
 )
 from hybrid_jax.data.timed import Timed, ctm_name, read_ctm
 from hybrid_jax.errors import UserError
+from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.splits import Sources
 from hybrid_jax.training.sections import Encoding, Location
 
 logger = logging.getLogger(__name__)
 
-
-class Splits(NamedTuple):
-    """The utterances of each split, and the lexicon if there is one."""
-
-    train: list[Utterance]
-    dev: list[Utterance]
-    test: list[Utterance]
-    lexicon: Lexicon | None
+_FEWEST_SPEAKERS = 4  # of whom one can be spared for development
 
 
 class SpeechData(Sources):
@@ -54,48 +50,30 @@ class SpeechData(Sources):
         "61",
         description="61 are scored as 39; plosives are p t k b d g dx and one class for the rest.",
     )
-    folds: PositiveInt = Field(4, description="Groups of speakers, for cross-validation.")
-    fold: int | None = Field(None, ge=0, description="The group to test on, counting from 0.")
     skip_unusable: bool = Field(False, description="Log and leave out a bad training recording.")
 
-    def read(self, path: Path, *, whole: bool = False) -> list[Utterance]:
-        """A file's utterances. Of a corpus with its own test set, only that unless `whole`."""
-        corpus = read_corpus(path, self.encoding)
-        utterances = corpus.train + corpus.test if whole else corpus.test or corpus.train
-        return list(map(self._relabelled, utterances))
+    def corpus(self, path: Path) -> Corpus:
+        """The recordings in a file or a folder."""
+        return read_corpus(path, self.encoding)
 
-    def splits(self) -> Splits:
-        """All the utterances. Development speakers are split from train if there is no data.dev."""
-        train_path, dev_path, test_path = self.path("train"), self.path("dev"), self.path("test")
-        assert train_path is not None
-        corpus = read_corpus(train_path, self.encoding)
-        train, test = (list(map(self._relabelled, part)) for part in (corpus.train, corpus.test))
-        if self.fold is not None:
-            speakers = _speakers(train)
-            if not self.fold < self.folds <= len(speakers) or test_path:
-                raise UserError(
-                    f"data.fold: needs fold < folds <= the {len(speakers)} speakers, "
-                    "and no data.test."
-                )
-            train, test = _hold_out(train, speakers[self.fold :: self.folds])
-        test = self.read(test_path) if test_path else test
-        if dev_path:
-            dev = self.read(dev_path)
-        else:
-            if len(_speakers(train)) < 4:  # too few voices to give one up
-                train = [x._replace(speaker="") for x in train]
-            if len(speakers := _speakers(train)) < 2:
-                raise UserError(f"{train_path}: too few recordings to split development data from.")
-            count = min(max(round(self.dev_fraction * len(speakers)), 1), len(speakers) - 1)
-            train, dev = _hold_out(train, speakers[:count])
-        lexicon = (
-            parse_lexicon(
-                read_lines(self.lexicon, self.encoding), self.lexicon, self.lexicon_numbers
-            )
-            if self.lexicon
-            else corpus.lexicon
-        )
-        return Splits(self._aligned(train), dev, test, lexicon)
+    def given_lexicon(self) -> Lexicon | None:
+        """The one in data.lexicon, if that is given."""
+        if self.lexicon is None:
+            return None
+        lines = read_lines(self.lexicon, self.encoding)
+        return parse_lexicon(lines, self.lexicon, self.lexicon_numbers)
+
+    def examples(self, utterances: Iterable[Utterance]) -> list[Example]:
+        """The utterances as examples, grouped by speaker."""
+        return [Example(self._relabelled(x), source=x.place, group=x.speaker) for x in utterances]
+
+    def ranks(self, examples: Sequence[Example], *, development: bool) -> NDArray[np.intp]:
+        """Speakers, or single recordings where there are too few voices to give one up."""
+        names = [x.group or x.inputs.name for x in examples]
+        if development and len(set(names)) < _FEWEST_SPEAKERS:
+            names = [x.inputs.name for x in examples]
+        speakers, which = np.unique(names, return_inverse=True)
+        return np.random.RandomState(0).permutation(len(speakers)).argsort()[which]
 
     def _class_of(self, phone: str) -> str | None:
         if self.timit_phones == "39":
@@ -114,7 +92,8 @@ class SpeechData(Sources):
                 phones.append(Timed(start, end, new))
         return utterance._replace(phones=tuple(phones))
 
-    def _aligned(self, utterances: list[Utterance]) -> list[Utterance]:
+    def aligned(self, utterances: list[Utterance]) -> list[Utterance]:
+        """The utterances with their timed phones from data.alignments, if that is given."""
         if self.alignments is None:
             return utterances
         timed = read_ctm(self.alignments, self.encoding)
@@ -138,19 +117,3 @@ class SpeechData(Sources):
         if not prepared:
             raise UserError("data.train: no recording is usable.")
         return prepared
-
-
-def _speakers(utterances: list[Utterance]) -> list[str]:
-    """In an order that looks random and never changes."""
-    names = sorted({x.speaker or x.name for x in utterances})
-    return [names[i] for i in np.random.RandomState(0).permutation(len(names))]
-
-
-def _hold_out(
-    utterances: list[Utterance], speakers: list[str]
-) -> tuple[list[Utterance], list[Utterance]]:
-    held = set(speakers)
-    rest, out = (
-        [x for x in utterances if ((x.speaker or x.name) in held) == side] for side in (False, True)
-    )
-    return rest, out

@@ -1,8 +1,8 @@
 """From a network's outputs to timed phones and words: recognition and forced alignment."""
 
 import itertools
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -16,11 +16,18 @@ from hybrid_jax.data.timed import Timed
 from hybrid_jax.errors import UserError
 from hybrid_jax.structures.state_graph import Graph, StateGraph
 from hybrid_jax.structures.state_graph import speech as graphs
-from hybrid_jax.tasks.batching import Pack, by_slot
+from hybrid_jax.tasks.batching import Batches, Pack, by_slot
+from hybrid_jax.tasks.examples import Example
+from hybrid_jax.tasks.protocol import Answer
+from hybrid_jax.tasks.runner import Runner
 from hybrid_jax.tasks.speech import systems
-from hybrid_jax.tasks.speech.engine import Corpus, Engine
+from hybrid_jax.tasks.speech.features import Recording
+from hybrid_jax.tasks.speech.inventory import Inventory
+from hybrid_jax.tasks.speech.network import Acoustics
+from hybrid_jax.training.devices import Compiled
 
 Unit = Literal["phones", "words"]
+Tiers = dict[Unit, list[Timed]]
 _SAMPLES = 16
 
 
@@ -33,40 +40,56 @@ def _starts(graph: graphs.SpeechGraph, unit: Unit, path: Any) -> Any:
     return opens & ~stays & (path >= 0)
 
 
-class Decoding:
-    """The decoders of one model."""
+class Search:
+    """The decoders of one model. `step` is the seconds from one frame to the next."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine, self.system, self.inventory = engine, engine.system, engine.inventory
-        self._step = engine.settings.features.step
+    def __init__(
+        self, system: systems.System, inventory: Inventory, step: float, apply: Compiled
+    ) -> None:
+        self.system, self.inventory, self._step, self._apply = system, inventory, step, apply
+        words = inventory.words and not isinstance(system, systems.Transducer)
+        self.units: tuple[Unit, ...] = ("phones", "words") if words else ("phones",)
+        self._graphs: dict[Unit, graphs.SpeechGraph] = {}
 
-    @property
-    def units(self) -> tuple[Unit, ...]:
-        """What the model can recognise."""
-        words = self.inventory.words and not isinstance(self.system, systems.Transducer)
-        return ("phones", "words") if words else ("phones",)
+    def graph(self, unit: Unit | None = None) -> graphs.SpeechGraph:
+        """The phone bigram or the loop of words; by default that of the largest unit."""
+        unit, inventory = unit or self.units[-1], self.inventory
+        if unit not in self._graphs:
+            topology = self._topology()
+            if unit == "phones":
+                self._graphs[unit] = graphs.phone_bigram(topology, inventory.bigram_table)
+            else:
+                lexicon = [inventory.pronunciations(word, word) for word in inventory.words]
+                counts = inventory.word_counts
+                self._graphs[unit] = graphs.word_loop(topology, lexicon, inventory.silence, counts)
+        return self._graphs[unit]
 
-    @cached_property
-    def _bigram(self) -> graphs.SpeechGraph:
-        topology = self.system.topology(self.inventory)
-        return graphs.phone_bigram(topology, self.inventory.bigram_table)
+    def _topology(self) -> graphs.Topology:
+        if isinstance(self.system, systems.Transducer):
+            raise UserError(
+                "A transducer has no states for its frames, so it gives no alignment, posterior or "
+                "entropy. Every other system.kind does."
+            )
+        return self.system.topology(self.inventory)
 
-    @cached_property
-    def _word_loop(self) -> graphs.SpeechGraph:
-        inventory = self.inventory
-        lexicon = [inventory.pronunciations(word, word) for word in inventory.words]
-        topology = self.system.topology(inventory)
-        return graphs.word_loop(topology, lexicon, inventory.silence, inventory.word_counts)
+    def decode(self, acoustics: Acoustics, decoder: str, scales: Mapping[Unit, float]) -> Answer:
+        """A batch's phones, words or both, each at its scale. Words come from the word loop."""
 
-    def recognise(
-        self, corpus: Corpus, decoder: str, unit: Unit, scale: float | None = None
-    ) -> list[list[Timed]]:
-        """Each recording's phones or words. Words always come from the word loop."""
-        if unit == "phones" and decoder not in systems.GRAPH_DECODERS:
-            return self._without_graph(corpus, decoder)
-        graph = self._word_loop if unit == "words" else self._bigram
-        names = self.inventory.words if unit == "words" else self.inventory.phones
-        sampled = decoder == "sampled_edit"
+        def transcript(x: Acoustics) -> mbr.Transcript:
+            return self.system.search(decoder, x.head, x.outputs, x.lengths, self.inventory)
+
+        answer: Answer = {}
+        for unit, scale in scales.items():
+            if unit == "phones" and decoder not in systems.GRAPH_DECODERS:
+                answer[unit] = self._apply(decoder, transcript, acoustics)
+            else:
+                name = unit, decoder == "sampled_edit"
+                best = partial(self._best_path, *name)
+                answer[unit] = self._apply(name, best, acoustics, shared=np.float32(scale))
+        return answer
+
+    def _best_path(self, unit: Unit, sampled: bool, scale: Array, acoustics: Acoustics) -> Array:
+        graph = self.graph(unit)
 
         def spoken(path: Array) -> Array:
             """The label at each start of a unit that is scored, and -1 elsewhere."""
@@ -78,74 +101,79 @@ class Decoding:
         def errors(predicted: Array, true: Array) -> Array:
             return mbr.edit_distance(spoken(predicted), spoken(true))
 
-        def search(shared: Any, outputs: Array, lengths: Array) -> Array:
-            paths = StateGraph(self._scores(shared, outputs), graph.graph, lengths)
-            if sampled:
-                return mbr.sampled(jax.random.key(0), paths, errors, _SAMPLES)
-            return paths.argmax()
+        paths = StateGraph(scale * acoustics.scores, graph.graph, acoustics.lengths)
+        return (
+            mbr.sampled(jax.random.key(0), paths, errors, _SAMPLES) if sampled else paths.argmax()
+        )
 
-        paths = self.engine.ask(corpus, (unit, sampled), search, self._shared(unit, scale))
-        return [self._timed(graph, unit, path, names) for path in paths]
+    def tiers(self, answer: Answer, recording: Recording) -> Tiers:
+        """One recording's share of what `decode` found, with its times."""
+        return {
+            unit: self._transcribed(answer[unit], recording)
+            if isinstance(answer[unit], mbr.Transcript)
+            else self.along(self.graph(unit), unit, answer[unit], recording)
+            for unit in self.units
+            if unit in answer
+        }
 
-    def align(self, corpus: Corpus) -> list[dict[Unit, list[Timed]]]:
+    def align(
+        self, runner: Runner, batches: list[Batches], scale: float
+    ) -> list[tuple[Example, Tiers]]:
         """The times of the phones and words of each recording's own transcript."""
-        if isinstance(self.system, systems.Transducer):
-            raise UserError("--align needs a system with states, which a transducer is not.")
-        inventory, topology = self.inventory, self.system.topology(self.inventory)
-        utterances = [recording.utterance for recording in corpus.recordings]
+        inventory, topology = self.inventory, self._topology()
         transcripts = [
-            graphs.transcript(topology, inventory.transcript(utterance), inventory.silence)
-            for utterance in utterances
+            graphs.transcript(topology, inventory.transcript(x.inputs.utterance), inventory.silence)
+            for x in batches[0].examples
         ]
-        graphs_of = by_slot(corpus.packs, [x.graph for x in transcripts], Graph.stack)
+        graphs_of = by_slot(batches[0].packs, [x.graph for x in transcripts], Graph.stack)
 
-        def search(shared: Any, outputs: Array, lengths: Array, graph: Graph) -> Array:
-            return StateGraph(self._scores(shared, outputs), graph, lengths).argmax()
+        def best(scale: Array, acoustics: Acoustics, graph: Graph) -> Array:
+            return StateGraph(scale * acoustics.scores, graph, acoustics.lengths).argmax()
 
-        def query(outputs: Array, pack: Pack) -> Array:
-            parts = outputs, pack.lengths, graphs_of(pack)
-            return self.engine.apply("align", search, *parts, shared=self._shared("phones"))
+        def query(acoustics: Acoustics, pack: Pack) -> Array:
+            return self._apply("align", best, acoustics, graphs_of(pack), shared=np.float32(scale))
 
-        results, paths = [], self.engine.run(corpus, query)
-        for utterance, graph, path in zip(utterances, transcripts, paths, strict=True):
+        results = []
+        for (example, path), graph in zip(runner.run(batches, query), transcripts, strict=True):
             if path[0] < 0:
-                raise UserError(f"{utterance.place}: the transcript is too long for its audio.")
-            names = {"phones": inventory.phones, "words": utterance.words or ()}
-            results.append({u: self._timed(graph, u, path, names[u]) for u in self.units})
+                raise UserError(f"{example.place()}: the transcript is too long for its audio.")
+            recording, words = example.inputs, example.inputs.utterance.words
+            results.append(
+                (example, {x: self.along(graph, x, path, recording, words) for x in self.units})
+            )
         return results
 
-    def _shared(self, unit: Unit, scale: float | None = None) -> Any:
-        """What `_scores` takes: the system's weights, and the given or else the tuned scale."""
-        untuned = getattr(self.system, "acoustic_scale", 1.0)
-        scale = scale or self.inventory.scales.get(unit, untuned)
-        return self.engine.params.get("head", {}), np.float32(scale)
-
-    def _scores(self, shared: Any, outputs: Array) -> Array:
-        head, scale = shared
-        return scale * self.system.scores(head, outputs, self.inventory)
-
-    def _timed(
-        self, graph: graphs.SpeechGraph, unit: Unit, path: NDArray[np.int32], names: Sequence[str]
+    def along(
+        self,
+        graph: graphs.SpeechGraph,
+        unit: Unit,
+        path: NDArray[np.int32],
+        recording: Recording | None,
+        words: Sequence[str] | None = None,
     ) -> list[Timed]:
+        """The phones or words on a path. A transcript's graph needs its own `words`."""
+        names = self.inventory.phones if unit == "phones" else words or self.inventory.words
         path = path[path >= 0]
         labels = np.where(graph.phones[path] >= 0, getattr(graph, unit)[path], -1)  # no blanks
         timed, starts = [], np.flatnonzero(_starts(graph, unit, path)).tolist()
         for start, following in itertools.pairwise([*starts, len(path)]):
             end = start + np.flatnonzero(labels[start:following] >= 0)[-1].item() + 1
-            timed.append(Timed(start * self._step, end * self._step, names[labels[start]]))
+            timed.append(self._timed(start, end, names[labels[start]], recording))
         return timed
 
-    def _without_graph(self, corpus: Corpus, decoder: str) -> list[list[Timed]]:
+    def _transcribed(self, transcript: mbr.Transcript, recording: Recording) -> list[Timed]:
         """These decoders say only where a phone begins, so it is taken to last until the next."""
+        labels, frames = (x[transcript[0] >= 0].tolist() for x in transcript)
+        return [
+            self._timed(start, end, self.inventory.phones[label - 1], recording)
+            for label, start, end in zip(
+                labels, frames, [*frames[1:], recording.frames], strict=False
+            )
+        ]
 
-        def search(head: Any, outputs: Array, lengths: Array) -> mbr.Transcript:
-            return self.system.search(decoder, head, outputs, lengths, self.inventory)
-
-        found = self.engine.ask(corpus, decoder, search, self.engine.params.get("head", {}))
-        results = []
-        for recording, (labels, frames) in zip(corpus.recordings, found, strict=True):
-            edges = [*frames[labels >= 0].tolist(), recording.frames]
-            times = [self._step * frame for frame in edges]
-            phones = [self.inventory.phones[label - 1] for label in labels[labels >= 0]]
-            results.append(list(map(Timed, times, times[1:], phones)))
-        return results
+    def _timed(self, start: int, end: int, label: str, recording: Recording | None) -> Timed:
+        """The last frame ends with the audio, which it may overrun or fall just short of."""
+        last = recording is not None and end >= recording.frames
+        return Timed(
+            start * self._step, recording.seconds if recording and last else end * self._step, label
+        )

@@ -1,71 +1,71 @@
-"""Phone and word error rates, and the tuning of the acoustic scale."""
+"""Phone and word error rates, and the watch that is kept on a criterion that can collapse."""
 
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
-from hybrid_jax.data.metrics import error_rates
-from hybrid_jax.data.speech import Utterance
+import numpy as np
+
+from hybrid_jax.data import metrics as scoring
 from hybrid_jax.data.spelling import folded
-from hybrid_jax.tasks.protocol import Report
-from hybrid_jax.tasks.speech.decoders import Decoding, Unit
-from hybrid_jax.tasks.speech.engine import Engine, load
+from hybrid_jax.errors import UserError
+from hybrid_jax.tasks.examples import Example
+from hybrid_jax.tasks.protocol import Answer, Judge
+from hybrid_jax.tasks.speech.decoders import Search, Unit
 
-METRICS: dict[Unit, str] = {"phones": "per", "words": "wer"}
-# The same for every system, or an untuned one would lose for that reason alone.
-_SCALES = (0.01, 0.02, 0.035, 0.06, 0.1, 0.17, 0.3, 0.5, 0.7, 1.0, 1.5, 2.5)
-
-
-def checked_dev(engine: Engine, utterances: list[Utterance]) -> list[Utterance]:
-    """Development data that was split from the training data is held to the same standard."""
-    if engine.settings.data.dev:
-        return utterances
-    return [x.utterance for x in load(engine.settings, engine.inventory, utterances)]
+RATES: dict[Unit, str] = {"phones": "per", "words": "wer"}
+_EDITS = {"sub": "substitution", "del": "deletion", "ins": "insertion"}
+_COLLAPSED_VARIANCE = 0.1  # as a share of the highest so far
+_COLLAPSED_ERROR = 30  # points of phone error above the lowest so far
 
 
-class Gold:
-    """Transcribed recordings, ready to be recognised and scored any number of times."""
+def _variance(totals: scoring.Counts) -> Any:
+    if "frames" not in totals:
+        return None
+    return np.mean(totals["squares"] / totals["frames"] - (totals["sums"] / totals["frames"]) ** 2)
 
-    def __init__(self, decoding: Decoding, utterances: Sequence[Utterance], name: str) -> None:
-        self.decoding, self.name, engine = decoding, name, decoding.engine
-        self.references = {
-            "phones": [engine.inventory.reference(x) for x in utterances],
-            "words": [[folded(word) for word in x.words or ()] for x in utterances],
-        }
-        recordings = engine.settings.features.recordings(
-            utterances, cached=True, even_pauses=engine.inventory.even_pauses
+
+def _metrics() -> dict[str, scoring.Metric]:
+    metrics = {}
+    for unit, rate in RATES.items():
+        metrics[rate] = scoring.ratio(" ".join(f"{unit}_{x}" for x in _EDITS.values()), unit)
+        metrics |= {f"{rate}_{k}": scoring.ratio(f"{unit}_{x}", unit) for k, x in _EDITS.items()}
+    return metrics | {"variance": _variance}
+
+
+METRICS = _metrics()
+
+
+def judge(search: Search, examples: Sequence[Example]) -> Judge:
+    """Counts the edits in each tier that an answer has. Those in the last are its mistakes."""
+    phones = {id(x): search.inventory.reference(x.inputs.utterance) for x in examples}
+
+    def verdict(example: Example, answer: Answer) -> scoring.Verdict:
+        counts: scoring.Counts = {}
+        for unit, intervals in search.tiers(answer, example.inputs).items():
+            found = [interval.label for interval in intervals]
+            if unit == "phones":
+                true, found = phones[id(example)], search.inventory.scored(found)
+            else:
+                spoken = example.inputs.utterance.words or ()
+                true, found = (list(map(folded, words)) for words in (spoken, found))
+            mistakes = scoring.edits(true, found)
+            counts |= {unit: len(true)} | Counter(f"{unit}_{x.kind}" for x in mistakes)
+        if "observed" in answer:
+            x = answer["observed"][: example.inputs.frames].astype(float)
+            counts |= {"frames": len(x), "sums": x.sum(0), "squares": (x**2).sum(0)}
+        return scoring.Verdict(counts, mistakes)
+
+    return verdict
+
+
+def watch_for_collapse(scores: list[dict[str, float]]) -> None:
+    """The plain likelihood rises as the outputs, or their Gaussians, lose all spread."""
+    variances, errors = [x["variance"] for x in scores], [x["per"] for x in scores[1:]]
+    flat = variances[-1] < max(variances) * _COLLAPSED_VARIANCE
+    if flat or errors[-1] > min(errors) + _COLLAPSED_ERROR:
+        raise UserError(
+            f"The features have collapsed: their variance is {variances[-1]:.3g} (it was "
+            f"{max(variances):.3g}) and the held-out phone error {errors[-1]:.1f}% (it was "
+            f"{min(errors):.1f}%). Use system.criterion=conditional."
         )
-        self.corpus = engine.corpus([get() for get in recordings])
-
-    def errors(self, decoder: str, unit: Unit, scale: float | None = None) -> dict[str, float]:
-        """One error rate, with its substitutions, deletions and insertions."""
-        found = (
-            [x.label for x in timed]
-            for timed in self.decoding.recognise(self.corpus, decoder, unit, scale)
-        )
-        scored = (
-            self.decoding.inventory.scored if unit == "phones" else lambda x: [folded(w) for w in x]
-        )
-        return error_rates(METRICS[unit], self.references[unit], list(map(scored, found)))
-
-    def summary(self, decoder: str) -> dict[str, float]:
-        """A decoder's error rates on all that the model recognises."""
-        return {k: x for unit in self.decoding.units for k, x in self.errors(decoder, unit).items()}
-
-    def report(self) -> Report:
-        """All decoders side by side."""
-        decoders = {name: self.summary(name) for name in self.decoding.system.decoders}
-        return {
-            "data": self.name,
-            "decoder": self.decoding.engine.decoder(),
-            "metric": "per",
-            "decoders": decoders,
-        }
-
-    def best_scales(self) -> dict[str, float]:
-        """The acoustic scale with the fewest errors, for each graph; of equals, the middle."""
-        scales: dict[str, float] = {}
-        if "viterbi" in self.decoding.system.decoders:
-            for unit in self.decoding.units:
-                rates = [round(self.errors("viterbi", unit, x)[METRICS[unit]], 6) for x in _SCALES]
-                best = [x for x, rate in zip(_SCALES, rates, strict=True) if rate == min(rates)]
-                scales[unit] = best[len(best) // 2]
-        return scales

@@ -17,9 +17,10 @@ from hybrid_jax.data.speech import Utterance
 from hybrid_jax.nn.layers import uniform
 from hybrid_jax.structures.arrays import shifted
 from hybrid_jax.tasks.batching import Packed
+from hybrid_jax.tasks.examples import Example
 from hybrid_jax.training import hosts
+from hybrid_jax.training.problem import Params
 from hybrid_jax.training.sections import Fraction, Section
-from hybrid_jax.training.task import Params
 
 
 class Recording(NamedTuple):
@@ -30,6 +31,11 @@ class Recording(NamedTuple):
     features: Callable[[], NDArray[np.float32]]
     seconds: float  # the audio's true duration, which its last frame may overrun
     heard: Callable[[], NDArray[np.bool_]]  # [frames, stack]: those that count in averages
+
+
+def utterance_of(example: Example) -> Utterance:
+    """An example's utterance, whether or not its audio has been loaded."""
+    return example.inputs.utterance if isinstance(example.inputs, Recording) else example.inputs
 
 
 class _Analysis(NamedTuple):

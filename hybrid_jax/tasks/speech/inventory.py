@@ -4,7 +4,7 @@ import logging
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -75,6 +75,32 @@ class Inventory:
         logger.info("%d of the lexicon's %d words can be recognised.", len(words), len(lexicon))
         return inventory
 
+    def continuing(self, earlier: "Inventory") -> "Inventory":
+        """This inventory of new data, for a network that starts from an earlier run's weights.
+
+        It hears as that run did. Without a lexicon of its own it takes that run's, and it keeps
+        that run's phones and counts for as long as the new data adds nothing to them.
+        """
+        lexicon = self.lexicon, self.probabilities
+        same_spelling = not self.lexicon or lexicon == (earlier.lexicon, earlier.probabilities)
+        if same_spelling and bool(self.words) == bool(earlier.words):
+            inherits = earlier.lexicon and not self.lexicon
+            if inherits or {*self.words, *self.phones} <= {*earlier.words, *earlier.phones}:
+                return replace(earlier, scales={})
+        covered = bool(self.words) == bool(earlier.words) and set(self.phones) <= set(
+            earlier.phones
+        )
+        return replace(
+            self,
+            phones=earlier.phones if covered else self.phones,
+            words=sorted({*self.words, *earlier.words})
+            if covered and same_spelling
+            else self.words,
+            mean=earlier.mean,
+            deviation=earlier.deviation,
+            even_pauses=earlier.even_pauses,
+        )
+
     def count(self, recordings: Sequence[Recording]) -> None:
         """Estimate the features' moments, the words' frequencies and the phone bigram."""
         parts = devices.count()
@@ -88,6 +114,10 @@ class Inventory:
         self.mean, self.deviation = np.array(
             [mean, np.sqrt(np.maximum(square - mean**2, 1e-6))]
         ).tolist()
+        self.count_units(recordings)
+
+    def count_units(self, recordings: Sequence[Recording]) -> None:
+        """Estimate the words' frequencies and the phone bigram."""
         said = Counter(folded(word) for x in recordings for word in x.utterance.words or ())
         self.word_counts = [said[folded(word)] + 1 for word in self.words]
         sequences: Counter[tuple[int, ...]] = Counter()

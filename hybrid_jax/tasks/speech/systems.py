@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import flax.linen as linen
 import jax
@@ -19,10 +19,11 @@ from hybrid_jax.structures.state_graph import Graph, StateGraph
 from hybrid_jax.structures.state_graph import speech as graphs
 from hybrid_jax.tasks.speech.features import Recording
 from hybrid_jax.tasks.speech.inventory import Inventory
+from hybrid_jax.training.problem import Params
 from hybrid_jax.training.sections import Section
-from hybrid_jax.training.task import Params
 
 GRAPH_DECODERS = ("viterbi", "sampled_edit")
+_MIN_VARIANCE = 0.3  # of a Gaussian over the network's outputs
 Words = list[list[list[int]]]  # each word's pronunciations
 
 
@@ -30,6 +31,7 @@ class System(Section):
     """Here `outputs` are the network's [slots, frames, size], and `head` the system's weights."""
 
     decoders: ClassVar[tuple[str, ...]] = GRAPH_DECODERS
+    uses_times: ClassVar[bool] = False  # whether it trains on timed phones, where there are any
 
     def topology(self, inventory: Inventory) -> graphs.Topology:
         raise NotImplementedError
@@ -124,6 +126,7 @@ class Frames(_Hybrid):
 
     kind: Literal["frames"] = "frames"
     decoders: ClassVar[tuple[str, ...]] = (*GRAPH_DECODERS, "framewise")
+    uses_times: ClassVar[bool] = True
 
     def scores(self, head: Params, outputs: Array, inventory: Inventory) -> Array:
         return jax.nn.log_softmax(outputs) - np.array(inventory.log_priors, np.float32)[None, None]
@@ -197,6 +200,8 @@ class GMM(SequenceTrained):
     components: PositiveInt = Field(2, description="Diagonal Gaussians in each state.")
     acoustic_scale: PositiveFloat = Field(0.1, description="Until it is tuned, after training.")
 
+    uses_times: ClassVar[bool] = True
+
     def _module(self, inventory: Inventory) -> linen.Module:
         return nn.GMMEmissions(self.size(inventory), self.components)
 
@@ -215,6 +220,31 @@ class GMM(SequenceTrained):
                 f"{recording.utterance.place}: a phone has fewer frames than system.states."
             )
         return np.repeat(phones, sizes)
+
+
+class MixtureSteps(NamedTuple):
+    """Expectation-maximisation for the GMM, on the outputs of a network that stays as it is."""
+
+    system: Any
+    network: linen.Module
+    inventory: Inventory
+
+    def expect(self, params: Params, inputs: Any, targets: Any) -> tuple[Array, Any]:
+        outputs = self.network.apply({"params": params["network"]}, inputs)
+        scores = self.system.scores(params["head"], outputs, self.inventory)
+
+        def likelihood(scores: Array) -> Array:
+            return self.system.likelihood(scores, inputs.lengths, targets, self.inventory).sum()
+
+        total, occupancy = jax.value_and_grad(likelihood)(scores)
+        frames = (jax.lax.collapse(x, 0, 2) for x in (self.system.observations(outputs), occupancy))
+        return -total, nn.GMMEmissions.mixture(params["head"]).statistics(*frames)
+
+    def maximise(self, params: Params, statistics: Any) -> Params:
+        """The pseudocount keeps every component's log-weight finite."""
+        mixture = nn.GMMEmissions.mixture(params["head"])
+        mixture = mixture.maximise(statistics, jnp.array(_MIN_VARIANCE), jnp.array(1e-3))
+        return params | {"head": nn.GMMEmissions.parameters(mixture)}
 
 
 class CTC(System):

@@ -1,85 +1,134 @@
-"""The `decoders` section of a config, and the decoders that every run has."""
+"""The `decoders` section of a config, and the decoders that every tagger has."""
 
-from collections.abc import Callable
-from typing import Annotated, Literal
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal
 
 import jax
+import numpy as np
 from jaxtyping import Array
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from hybrid_jax import mbr
-from hybrid_jax.errors import UserError
 from hybrid_jax.structures.protocol import Structure
-from hybrid_jax.tasks.tagging.labels import Labels
-from hybrid_jax.tasks.tagging.objectives import CostTable
+from hybrid_jax.tasks.protocol import Answer
+from hybrid_jax.tasks.tagging.columns import Columns
+from hybrid_jax.tasks.tagging.objectives import CostTable, SequenceLoss
+from hybrid_jax.training.devices import Compiled
 from hybrid_jax.training.sections import Section
 
-Decode = Callable[[Structure], Array]
+_SETTLED = 1e-3  # Loopy has converged once its messages change by less than this
 
 
-def _need_spans(labels: Labels, key: str) -> None:
-    if labels.scheme is None:
-        raise UserError(f"{key}: this decoder needs labels that mark spans, like B-X.")
+class _Decoder(Section):
+    def build(self, columns: Columns, key: str) -> Callable[[Any], Any]:
+        """The function of a structure. `key` names this section in messages."""
+        raise NotImplementedError
+
+    def decode(self, apply: Compiled, columns: Columns, structure: Structure) -> Answer:
+        """The answer for a batch on the devices."""
+        return {"labels": apply(repr(self), lambda p: self.build(columns, "decoder")(p), structure)}
 
 
-class Viterbi(Section):
+class Viterbi(_Decoder):
     """The most probable labelling."""
 
     kind: Literal["viterbi"] = "viterbi"
 
-    def build(self, labels: Labels, key: str) -> Decode:
+    def build(self, columns: Columns, key: str) -> Callable[[Structure], Array]:
         return mbr.zero_one
 
 
-class Additive(Section):
+class Additive(_Decoder):
     """The least expected cost, summed over the positions."""
 
     kind: Literal["additive"] = "additive"
     costs: CostTable = {}  # noqa: RUF012
 
-    def build(self, labels: Labels, key: str) -> Decode:
-        cost = labels.cost_matrix(self.costs, f"{key}.costs")
+    def build(self, columns: Columns, key: str) -> Callable[[Structure], Array]:
+        cost = columns.cost_matrix(self.costs, f"{key}.costs")
         return lambda structure: mbr.additive(structure, cost)
 
 
-class Spans(Section):
+class Spans(_Decoder):
     """The least expected cost in false and missed spans."""
 
     kind: Literal["spans"] = "spans"
-    false_cost: PositiveFloat = Field(1.0, description="Raise it for precision.")
-    miss_cost: PositiveFloat = Field(1.0, description="Raise it for recall.")
+    false_cost: PositiveFloat = Field(1.0, description="Of a false span. Raise it for precision.")
+    miss_cost: PositiveFloat = Field(1.0, description="Of a missed span. Raise it for recall.")
 
-    def build(self, labels: Labels, key: str) -> Decode:
-        _need_spans(labels, key)
-        costs = {"false_cost": self.false_cost, "miss_cost": self.miss_cost}
-        return lambda structure: mbr.spans(
-            structure, labels.tags, max_length=labels.span_limit(structure.shape[-2]), **costs
-        )
+    def build(self, columns: Columns, key: str) -> Any:
+        columns.need_spans(key)
+
+    def decode(self, apply: Compiled, columns: Columns, structure: Structure) -> Answer:
+        threshold = self.false_cost / (self.false_cost + self.miss_cost)
+        return at_thresholds(apply, columns, structure, [threshold])[threshold]
 
 
-class Candidates(Section):
+def at_thresholds(
+    apply: Compiled, columns: Columns, structure: Structure, thresholds: Sequence[float]
+) -> dict[float, Answer]:
+    """The best spans among those more probable than each threshold, with one compilation for all.
+
+    A column that marks no spans gets its most probable labels.
+    """
+
+    def marginals(p: Structure) -> dict[int, Array]:
+        return {c: columns.span_marginals(p, c) for c in columns.with_spans}
+
+    def best(threshold: Array, p: Any, spans: dict[int, Array]) -> Array:
+        def column(c: int) -> Array:
+            if c not in spans:
+                return columns.own(mbr.hamming(p), c)
+            return mbr.best_spans(
+                p.chain(c) if columns[1:] else p, columns[c].tags, spans[c], threshold
+            )
+
+        return columns.joined(list(map(column, range(len(columns)))))
+
+    spans = apply("span marginals", marginals, structure)
+    return {
+        x: {"labels": apply("best spans", best, structure, spans, shared=np.float32(x))}
+        for x in thresholds
+    }
+
+
+class Candidates(_Decoder):
     """The least expected loss on the whole sequence, among samples or among the best labellings."""
 
     kind: Literal["sampled", "reranked"] = "sampled"
-    loss: Literal["f1", "edit_distance"] = Field("f1", description="f1 is by sentence, over spans.")
+    loss: SequenceLoss = "f1"
     candidates: PositiveInt = Field(32, description="How many samples or best labellings.")
 
-    def build(self, labels: Labels, key: str) -> Decode:
-        if self.loss == "f1":
-            _need_spans(labels, key)
-        loss = mbr.sentence_f1(labels.tags) if self.loss == "f1" else mbr.edit_distance
+    def build(self, columns: Columns, key: str) -> Callable[[Structure], Array]:
+        loss = columns.sequence_loss(self.loss, key)
         if self.kind == "reranked":
             return lambda structure: mbr.reranked(structure, loss, self.candidates)
         return lambda structure: mbr.sampled(jax.random.key(0), structure, loss, self.candidates)
 
 
+class ByLoopy(_Decoder):
+    """Viterbi or Hamming decoding of coupled chains, by `Loopy` in place of exact inference."""
+
+    max_product: bool
+    iterations: int
+    damping: float
+
+    def decode(self, apply: Compiled, columns: Columns, structure: Structure) -> Answer:
+        def answer(p: Any) -> Answer:
+            p = p.loopy(self.iterations, self.damping)
+            labels = mbr.zero_one(p) if self.max_product else mbr.hamming(p)
+            return {"labels": labels, "converged": p.converged(_SETTLED, self.max_product)}
+
+        return apply(repr(self), answer, structure)
+
+
 Decoder = Annotated[Viterbi | Additive | Spans | Candidates, Field(discriminator="kind")]
 
 
-def built_in(labels: Labels, threshold: float) -> dict[str, Decoder]:
+def built_in(columns: Columns, threshold: float) -> dict[str, Any]:
     """The decoders that apply to these labels. `threshold` is the one tuned for F1."""
     decoders: dict[str, Decoder] = {"viterbi": Viterbi(), "hamming": Additive()}
-    if labels.scheme:
+    if columns.with_spans:
         decoders["spans"] = Spans()
         decoders["spans_f1"] = Spans(false_cost=threshold, miss_cost=1 - threshold)
         decoders["sampled_f1"] = Candidates()

@@ -1,102 +1,74 @@
-"""Scoring decoders against gold labels, and tuning the span decoder for F1."""
+"""Comparing a tagger's answers with the true labels."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import jax
-import numpy as np
-from jaxtyping import Array
-
-from hybrid_jax import mbr
-from hybrid_jax.data import metrics
-from hybrid_jax.structures.protocol import Structure
-from hybrid_jax.structures.queries import span_marginals
-from hybrid_jax.tasks.batching import Pack
+from hybrid_jax.data import metrics as scoring
 from hybrid_jax.tasks.examples import Example
-from hybrid_jax.tasks.protocol import Report
-from hybrid_jax.tasks.tagging.engine import Engine
+from hybrid_jax.tasks.protocol import Answer
+from hybrid_jax.tasks.tagging.columns import by_column
 
-# Nearest to 1/2 first, so that ties go to the untuned decoder.
-_THRESHOLDS = (0.5, 0.45, 0.55, 0.4, 0.6, 0.35, 0.3, 0.2, 0.1)
-_ENOUGH = 20_000  # items, to tune the threshold on
+if TYPE_CHECKING:
+    from hybrid_jax.tasks.tagging.task import Tagger
+
+_COLUMNS = ("first", "second")
 
 
-class Gold:
-    """Labelled examples, ready to be predicted and scored any number of times."""
+def metrics(columns: int) -> dict[str, scoring.Metric]:
+    """With two columns, `accuracy` counts the items whose labels are both right."""
+    if columns == 1:
+        return scoring.LABEL_METRICS | scoring.SPAN_METRICS
+    result = dict(scoring.LABEL_METRICS)
+    for c in _COLUMNS:
+        result[f"{c}_accuracy"] = scoring.ratio(f"{c}_right_tokens", f"{c}_tokens")
+        result[f"{c}_f1"] = scoring.ratio(f"{c}_right_spans " * 2, f"{c}_gold {c}_found")
+    return result | {"converged": scoring.ratio("converged", "by_loopy")}
 
-    def __init__(self, engine: Engine, examples: Sequence[Example], name: str) -> None:
-        self.engine, self.examples, self.name = engine, engine.labels.as_trained(examples), name
-        self.scheme = engine.labels.scheme_of(examples, name)
-        self.corpus = engine.corpus(examples)
-        self.metric = "f1" if self.scheme else "accuracy"
 
-    def spell(self, rows: Iterable[Any]) -> list[list[str]]:
-        """Decoded rows in the scheme of the gold labels."""
-        return [
-            self.engine.spell(x, row, self.scheme)
-            for x, row in zip(self.examples, rows, strict=True)
+class Judge:
+    """Scores answers in the scheme of the gold labels, which may not be that of training."""
+
+    def __init__(self, tagger: "Tagger", examples: Sequence[Example], name: str) -> None:
+        pairs = zip(tagger.columns, by_column(examples, len(tagger.columns)), strict=True)
+        columns = [(labels, labels.as_trained(own)) for labels, own in pairs]
+        self._tagger, self._schemes = tagger, [x.scheme_of(own, name) for x, own in columns]
+        truths = zip(*([x.labels for x in own] for _, own in columns), strict=True)
+        self._truths = dict(zip(map(id, examples), truths, strict=True))
+
+    def __call__(self, example: Example, answer: Answer) -> scoring.Verdict:
+        config, truths = self._tagger.config, self._truths[id(example)]
+        guesses = self._tagger.spelled(answer["labels"], example, self._schemes)
+        words = config.words(example)
+        verdicts = [
+            scoring.compare(truth, guess, words, spans=bool(scheme), unscored=config.unscored)
+            for truth, guess, scheme in zip(truths, guesses, self._schemes, strict=True)
         ]
+        verdict = _both(truths, guesses, verdicts) if verdicts[1:] else verdicts[0]
+        if "converged" in answer:
+            verdict.counts.update(converged=bool(answer["converged"]), by_loopy=1)
+        if "probabilities" in answer:
+            true, found = (_interleaved(columns) for columns in (truths, guesses))
+            known = [i for i, label in enumerate(true) if label is not None]
+            confidence = answer["probabilities"][known].tolist()
+            right = [true[i] == found[i] for i in known]
+            verdict.counts.update(scoring.calibration_counts(confidence, right))
+        return verdict
 
-    def score(self, rows: Iterable[Any]) -> metrics.Scores:
-        """The scores of one decoded row for each example."""
-        gold, unscored = (x.labels for x in self.examples), self.engine.settings.unscored
-        return metrics.score(gold, self.spell(rows), spans=bool(self.scheme), unscored=unscored)
 
-    def decode(self, name: str | None = None) -> metrics.Scores:
-        """One decoder's scores; by default the config's."""
-        decoder = self.engine.decoder(name)
-        return self.score(self.engine.run(self.corpus, lambda p, _: self.engine.decode(p, decoder)))
+def _interleaved(columns: Sequence[Sequence[str | None]]) -> list[str | None]:
+    return [label for labels in zip(*columns, strict=True) for label in labels]
 
-    def report(self) -> Report:
-        """All decoders side by side, each with its gain over the config's, and the calibration."""
-        engine, chosen = self.engine, self.engine.settings.decoder
-        decoders = {chosen: engine.decoder()} | engine.decoders
 
-        def query(structure: Structure, _: Pack) -> tuple[dict[str, Array], Array]:
-            decoded = {
-                name: engine.decode(structure, decoder) for name, decoder in decoders.items()
-            }
-            return decoded, engine.confidence(structure, decoded[chosen])
-
-        decoded, confidence = zip(*engine.run(self.corpus, query), strict=True)
-        scores = {name: self.score(row[name] for row in decoded) for name in decoders}
-        predicted = self.spell(row[chosen] for row in decoded)
-        known = [
-            (probability, guess == truth)
-            for example, guesses, row in zip(self.examples, predicted, confidence, strict=True)
-            for truth, guess, probability in zip(
-                example.labels, guesses, row.tolist(), strict=False
-            )
-            if truth is not None
-        ]
-        return {
-            "data": self.name,
-            "decoder": chosen,
-            "metric": self.metric,
-            "decoders": {name: score.summary() for name, score in scores.items()},
-            "gains": {
-                name: metrics.paired_bootstrap(score, scores[chosen], self.metric)
-                for name, score in scores.items()
-                if name != chosen
-            },
-            "types": scores[chosen].by_type(),
-            "calibration_error": metrics.calibration_error(*np.array(known).reshape(-1, 2).T),
-        }
-
-    def best_threshold(self) -> float:
-        """The probability above which predicting a span gives the best F1 on these examples."""
-        if (step := sum(len(x.inputs) for x in self.examples) // _ENOUGH) > 1 and self.examples[1:]:
-            return Gold(self.engine, self.examples[::step], self.name).best_threshold()
-        labels = self.engine.labels
-
-        def at_each(thresholds: Array, p: Structure) -> Array:
-            marginals = span_marginals(p, labels.tags, labels.span_limit(p.shape[-2]))
-            decoded = jax.vmap(lambda t: mbr.best_spans(p, labels.tags, marginals, t))(thresholds)
-            return decoded.swapaxes(0, 1)
-
-        grid = np.array(_THRESHOLDS, np.float32)
-        rows = self.engine.run(
-            self.corpus, lambda p, _: self.engine.apply("tuning", at_each, p, shared=grid)
-        )
-        f1 = [self.score(row[i] for row in rows).summary()["f1"] for i in range(len(grid))]
-        return _THRESHOLDS[int(np.argmax(f1))]
+def _both(
+    truths: Sequence[Sequence[str | None]],
+    guesses: Sequence[Sequence[str]],
+    verdicts: list[scoring.Verdict],
+) -> scoring.Verdict:
+    """The counts for pairs of labels, with each column's own under its name."""
+    pairs = [None if None in pair else pair for pair in zip(*truths, strict=True)]
+    counts = scoring.compare(pairs, list(zip(*guesses, strict=True))).counts
+    for name, verdict in zip(_COLUMNS, verdicts, strict=True):
+        for key, count in verdict.counts.items():
+            key = f"{name}_{key}" if isinstance(key, str) else key
+            counts[key] = counts.get(key, 0) + count
+    return scoring.Verdict(counts, [x for verdict in verdicts for x in verdict.mistakes])

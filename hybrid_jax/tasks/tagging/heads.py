@@ -1,20 +1,30 @@
 """The `head` section of a config."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import flax.linen as linen
+import numpy as np
 from pydantic import Field, PositiveInt
 
 from hybrid_jax import nn
 from hybrid_jax.errors import UserError
 from hybrid_jax.schemes import Scheme, TagSet, spans_of
 from hybrid_jax.tasks.examples import Example
+from hybrid_jax.tasks.tagging.columns import Columns
+from hybrid_jax.tasks.tagging.decoders import ByLoopy
 from hybrid_jax.tasks.tagging.labels import Labels
-from hybrid_jax.training.sections import Section
+from hybrid_jax.training.problem import Params
+from hybrid_jax.training.sections import Fraction, Section
+
+_MOST_COUPLED_LABELS = 255  # a step of exact inference costs the cube of the larger set
+Tags = list[tuple[str, ...]]  # the model's own labels in each column
 
 
 class _Head(Section):
+    columns: ClassVar[int] = 1  # of labels that it predicts
+    short: ClassVar[int] = 128  # sequences of up to this length share a shape
+
     def _span_tags(self, types: list[str]) -> TagSet:
         raise NotImplementedError
 
@@ -25,6 +35,18 @@ class _Head(Section):
     def check(self, examples: Sequence[Example], labels: Labels) -> None:
         """Refuse training data that the head could not produce."""
 
+    def structure(self, columns: Columns) -> Any:
+        """What is the same for any two heads whose structures can be combined."""
+        return "chain"
+
+    def decoders(self) -> dict[str, Any]:
+        """Those that only this head has, by name."""
+        return {}
+
+    def relabelled(self, params: Params, old: Tags, new: Tags) -> Params:
+        """What can be kept of such a head's parameters, when the labels change."""
+        return {}
+
 
 class _ChainHead(_Head):
     scheme: Literal["bioes", "iob2"] = Field(
@@ -34,14 +56,30 @@ class _ChainHead(_Head):
     def _span_tags(self, types: list[str]) -> TagSet:
         return TagSet.for_spans(types, self.scheme)
 
+    def relabelled(self, params: Params, old: Tags, new: Tags) -> Params:
+        """A label that stays keeps its scores, and a new one starts from 0."""
+        if "unary" not in params or params["unary"]["bias"].shape != (len(old[0]),):
+            return {}
+        places = [old[0].index(label) if label in old[0] else -1 for label in new[0]]
+
+        def moved(x: Any, axis: int = -1) -> Any:
+            with_zeros = np.concatenate([x, np.zeros_like(x.take([0], axis))], axis)
+            return with_zeros.take(places, axis)
+
+        kept = {name: moved(params[name]) for name in ("start", "end") if name in params}
+        kept["unary"] = {name: moved(x) for name, x in params["unary"].items()}
+        if "pairwise" in params:
+            kept["pairwise"] = moved(moved(params["pairwise"]), 0)
+        return kept
+
 
 class SoftmaxHead(_ChainHead):
     """A softmax at each position. It keeps the scheme's constraints in decoding only."""
 
     kind: Literal["softmax"] = "softmax"
 
-    def build(self, labels: Labels, linear: bool) -> linen.Module:
-        return nn.SoftmaxHead(labels.tags, linear)
+    def build(self, columns: Columns, linear: bool) -> linen.Module:
+        return nn.SoftmaxHead(columns[0].tags, linear)
 
 
 class CRFHead(_ChainHead):
@@ -53,8 +91,8 @@ class CRFHead(_ChainHead):
     )
     hidden: PositiveInt = Field(32, description="Units in the network that computes transitions.")
 
-    def build(self, labels: Labels, linear: bool) -> linen.Module:
-        return nn.CRFHead(labels.tags, self.transitions, self.hidden, linear)
+    def build(self, columns: Columns, linear: bool) -> linen.Module:
+        return nn.CRFHead(columns[0].tags, self.transitions, self.hidden, linear)
 
 
 class SegmentHead(_Head):
@@ -79,6 +117,46 @@ class SegmentHead(_Head):
                         f"but head.max_length is {limit}."
                     )
 
-    def build(self, labels: Labels, linear: bool) -> linen.Module:
-        longest = self.max_length or labels.longest_span
-        return nn.SegmentHead(len(labels.tags.span_types), longest, labels.tags.outside)
+    def build(self, columns: Columns, linear: bool) -> linen.Module:
+        tags, longest = columns[0].tags, self.max_length or columns[0].longest_span
+        return nn.SegmentHead(len(tags.span_types), longest, tags.outside)
+
+    def structure(self, columns: Columns) -> Any:
+        return "segments", self.max_length or columns[0].longest_span
+
+
+class CoupledHead(_Head):
+    """Two CRFs, one for each of data.label_columns, with a factor between them at each word."""
+
+    kind: Literal["coupled"] = "coupled"
+    coupled: bool = Field(True, description="If false, the two chains are independent.")
+    iterations: PositiveInt = Field(30, description="Rounds of messages in the loopy decoders.")
+    damping: Fraction = Field(
+        0.5, description="The share of each old message that the loopy decoders keep."
+    )
+
+    columns: ClassVar[int] = 2
+    short: ClassVar[int] = 32  # padding costs this head as much as a word does
+
+    def _span_tags(self, types: list[str]) -> TagSet:
+        return TagSet.for_spans(types, "bioes")
+
+    def build(self, columns: Columns, linear: bool) -> linen.Module:
+        if (most := max(len(labels.tags) for labels in columns)) > _MOST_COUPLED_LABELS:
+            raise UserError(
+                f"data.label_columns: one has {most} labels; the limit is {_MOST_COUPLED_LABELS}."
+            )
+        return nn.CoupledChainsHead(tuple(labels.tags for labels in columns), self.coupled)
+
+    def structure(self, columns: Columns) -> Any:
+        return "coupled", self.coupled
+
+    def decoders(self) -> dict[str, Any]:
+        options: Any = {"iterations": self.iterations, "damping": self.damping}
+        return {
+            "loopy_viterbi": ByLoopy(max_product=True, **options),
+            "loopy_hamming": ByLoopy(max_product=False, **options),
+        }
+
+
+Head = Annotated[CRFHead | SoftmaxHead | SegmentHead | CoupledHead, Field(discriminator="kind")]

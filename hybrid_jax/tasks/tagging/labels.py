@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from hybrid_jax import schemes
+from hybrid_jax.data.npz import UNLABELLED
 from hybrid_jax.errors import UserError, choices
 from hybrid_jax.schemes import Scheme, TagSet
 from hybrid_jax.spellings import (
@@ -43,6 +44,12 @@ class LabelledData(Sources):
     label_names: tuple[str, ...] | dict[int, str] = Field(
         (), description="The names of labels that are integers: a list from 0, or {number: name}."
     )
+
+    def given(self, labels: Iterable[Any], place: Callable[[int], str]) -> list[str | None]:
+        """Labels from an array or from Python, by name. None and -100 are unknown ones."""
+        hidden = None, self.unknown_label, UNLABELLED
+        texts = (label if label is None else str(label) for label in labels)
+        return self.named([None if text in hidden else text for text in texts], place)
 
     def named(self, labels: Sequence[str | None], place: Callable[[int], str]) -> list[str | None]:
         """The labels, each number replaced by its name. `place` says where an item came from."""
@@ -77,6 +84,10 @@ def _first(examples: Sequence[Example], labels: set[str]) -> str:
 
 def _types(labels: Iterable[str]) -> set[str]:
     return {parts[1] for parts in map(split_tag, labels) if parts}
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:12]) + ", ..." * (len(names) > 12)
 
 
 def _merged(names: Iterable[str]) -> list[str]:
@@ -172,6 +183,32 @@ class Labels:
             "spelling": self.spelling._asdict(),
             "longest_span": self.longest_span,
         }
+
+    def continuing(self, earlier: "Labels") -> "Labels":
+        """These labels of new data, with an earlier model's tags if those cover them."""
+        old, new = earlier.tags, self.tags
+        # A segment head's tags have O twice, and a chain's have it once.
+        same_kind = (old.scheme, old.labels.count(OUTSIDE) > 1) == (
+            new.scheme,
+            new.labels.count(OUTSIDE) > 1,
+        )
+        if not (same_kind and set(old.labels) >= set(new.labels) and old.outside >= new.outside):
+            return self
+        return replace(self, tags=old, longest_span=max(self.longest_span, earlier.longest_span))
+
+    def summary(self) -> str:
+        """A sentence about the labels, for the log."""
+        if self.scheme is None:
+            return f"{len(self.tags)} plain labels, which mark no spans: {_some(self.names)}."
+        return (
+            f"The labels mark spans in {self.scheme.upper()}, of {len(self.tags.span_types)} "
+            f"types: {_some(self.tags.span_types)}. The model has {len(self.tags)} tags, in "
+            f"{str(self.tags.scheme).upper()}."
+        )
+
+    def has(self, name: str) -> bool:
+        """Whether a config's name for a label is one of these, whichever way it is spelled."""
+        return self._written(self._read([name]))[0] in self.names
 
     def span_limit(self, positions: int) -> int:
         """The longest span that the span decoders consider, in sequences of this length."""

@@ -1,22 +1,25 @@
 """Labelling sequences of feature vectors, from NumPy archives."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
-from hybrid_jax.data.npz import read_npz
+from hybrid_jax.data.blocks import MAX_TOKENS
+from hybrid_jax.data.npz import as_features, in_range, read_npz
 from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.examples import Example
-from hybrid_jax.tasks.protocol import PredictOptions
-from hybrid_jax.tasks.splits import Split
+from hybrid_jax.tasks.options import PredictOptions
+from hybrid_jax.tasks.protocol import json_line
+from hybrid_jax.tasks.splits import InMemory, Split
+from hybrid_jax.tasks.tagging.config import Annotator, TaggingConfig
 from hybrid_jax.tasks.tagging.inputs.arrays import Features, Scaler
 from hybrid_jax.tasks.tagging.labels import LabelledData, Labels
-from hybrid_jax.tasks.tagging.model import Annotator, LabellingConfig
+from hybrid_jax.training.problem import Params
 from hybrid_jax.training.sections import Section
-from hybrid_jax.training.task import Params
 
 
 class Names(Section):
@@ -37,7 +40,7 @@ class ArrayData(LabelledData):
     )
 
 
-class ArraysConfig(LabellingConfig):
+class ArraysConfig(TaggingConfig):
     """Labelling feature vectors."""
 
     task: Literal["arrays"] = "arrays"
@@ -50,48 +53,58 @@ class ArraysConfig(LabellingConfig):
     def stored_inputs(self, stored: dict[str, Any], frozen: Params) -> Scaler:
         return Scaler(self.embedding, stored)
 
+    def check(self) -> None:
+        if self.head.columns > 1:
+            raise UserError("head.kind: arrays have one column of labels, and coupled is for two.")
+        super().check()
+
+    def items(self, inputs: Any, place: str) -> NDArray[np.floating]:
+        try:
+            given = np.atleast_1d(np.asarray(inputs))
+            features = as_features(given if given.dtype.kind in "biuf" else given.astype(float))
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{place} is not an array of numbers: {error}") from None
+        if not in_range(features).all():
+            raise UserError(f"{place} is not finite.")
+        if len(features) > MAX_TOKENS:
+            raise UserError(f"{place} has over {MAX_TOKENS:,} items.")
+        return features.reshape(len(features), -1 if features.size else 0)
+
+    def content(self, example: Example) -> bytes:
+        return super().content(example._replace(inputs=example.inputs.astype(np.float32)))
+
     def _read(
         self, path: Path, *, labels: bool = True, folds: bool = False
     ) -> tuple[list[Example], Any]:
-        names, unknown = self.data.arrays, self.data.unknown_label
-        found = read_npz(
-            path,
-            names.features,
-            names.lengths,
-            names.labels if labels else None,
-            names.folds if folds else None,
-        )
-        known = [
-            [None if x == unknown else x for x in row]
-            for row in found.labels or [[]] * len(found.features)
-        ]
-        rows = enumerate(zip(found.features, known, strict=True))
-        examples = [Example(x, y, str(path), sequence=i) for i, (x, y) in rows]
-        return [
-            x._replace(labels=self.data.named(x.labels, x.place)) for x in examples
-        ], found.folds
+        names = self.data.arrays
+        wanted = names.labels if labels else None, names.folds if folds else None
+        found = read_npz(path, names.features, names.lengths, *wanted)
+        examples = [Example(x, (), str(path), sequence=i) for i, x in enumerate(found.features)]
+        for number, row in enumerate(found.labels or ()):
+            example = examples[number]
+            examples[number] = example._replace(labels=self.data.given(row, example.place))
+        return examples, found.folds
 
     def read(self, path: Path) -> list[Example]:
         return self._read(path)[0]
 
     def split(self, name: Split) -> list[Example]:
-        path, wanted = self.data.path("train"), self.data.train_folds
-        from_folds = name == "train" or (name == "test" and self.data.test is None)
-        if not (path and wanted and from_folds):
+        source, wanted = self.data.given_for("train"), self.data.train_folds
+        if not wanted or name == "dev" or (name == "test" and self.data.test):
             return super().split(name)
-        examples, folds = self._read(path, folds=True)
+        if isinstance(source, InMemory) or source[1:]:
+            raise UserError("data.train_folds: it needs data.train to be one archive.")
+        examples, folds = self._read(source[0], folds=True)
         if missing := set(wanted) - set(folds.tolist()):
-            raise UserError(f"data.train_folds: {path} has no fold {min(missing)}.")
-        return [
-            x
-            for x, fold in zip(examples, folds, strict=True)
-            if (fold in wanted) == (name == "train")
-        ]
+            raise UserError(f"data.train_folds: {source[0]} has no fold {min(missing)}.")
+        pairs = zip(examples, folds, strict=True)
+        return [example for example, fold in pairs if (fold in wanted) == (name == "train")]
 
-    def predict_file(
-        self, path: Path, options: PredictOptions, annotator: Annotator
+    def write(
+        self, paths: Sequence[Path], options: PredictOptions, annotate: Annotator
     ) -> Iterator[str]:
         if options.format:
             raise UserError("--format is for text; this run reads .npz files.")
-        for record in annotator(self._read(path, labels=options.fixed)[0]):
-            yield json.dumps(record, ensure_ascii=False)
+        for path in paths:
+            examples = self._read(path, labels=options.fixed)[0]
+            yield from map(json_line, annotate(examples, options.as_json))

@@ -238,21 +238,29 @@ class TextData(TextFiles, LabelledData):
         description="By default the last, UPOS, labels, or the one that a header calls label or "
         "tag. In CoNLL-U it may be one entry of a field, such as misc.NER or feats.Case.",
     )
+    label_columns: tuple[Column, Column] | None = Field(
+        None,
+        description="The two columns that a coupled head tags; by default the last two. In "
+        "CoNLL-U, name them, as in [upos, xpos].",
+    )
 
     def _named_columns(self) -> list[Column | None]:
-        return [*super()._named_columns(), self.label_column]
+        return [*super()._named_columns(), self.label_column, *(self.label_columns or ())]
 
     def _doubt(self, blocks: list[Block], *, labelled: bool) -> str | None:
         if doubt := super()._doubt(blocks, labelled=labelled):
             return doubt
-        by_default = labelled and self.label_column is None and not blocks[0].keys
+        named = self.label_column is not None or self.label_columns or blocks[0].keys
+        by_default = labelled and not named
         if by_default and (doubt := doubts.about_labels(blocks, self.input_columns(blocks[0]))):
             return f"{doubt}. Name the labels' column in data.label_column (counting from 0)."
         return None
 
-    def labels(self, block: Block, unknown: tuple[str | None, ...]) -> list[str | None]:
+    def labels(
+        self, block: Block, column: Column, unknown: tuple[str | None, ...]
+    ) -> list[str | None]:
         """A block's labels by name, with None for those that are `unknown` or not given."""
-        labels = self.labels_in(block, self.label_column, unknown)
+        labels = self.labels_in(block, column, unknown)
         return self.named(labels, block.place) if self.label_names else labels
 
     def examples(
@@ -275,13 +283,13 @@ class TextData(TextFiles, LabelledData):
             for x in examples
         ]
 
-    def describe(self, path: Path) -> str:
+    def describe(self, path: Path, labels: Sequence[Column | None]) -> str:
         """One sentence that says which format a file is read as, and which column is what."""
-        blocks = self.blocks(path, [self.label_column or "labels"])
+        blocks = self.blocks(path, [column or "labels" for column in labels])
         if (block := next((block for block in blocks if block.rows), None)) is None:
             raise UserError(f"{path} holds no sentences.")
         word, *features = (_column_name(block, x) for x in self.input_columns(block))
-        label = _column_name(block, self.label_index(block, self.label_column))
+        label = " with ".join(_column_name(block, self.label_index(block, x)) for x in labels)
         form = _FORMATS[block.format]
         if block.format in ("columns", "csv"):
             form += " with a header" if block.keys else " (counted from 0)"
@@ -303,7 +311,7 @@ def answered(
     def chunks() -> Iterator[list[tuple[Block, list[Example]]]]:
         chunk, size = [], 0
         for block in blocks:
-            chunk.append((block, group := examples(block) if block.rows else []))
+            chunk.append((block, group := examples(block)))
             size += len(block.rows) * max(len(group), 1) + 1
             if size >= _CHUNK_TOKENS:
                 yield chunk

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt
 
@@ -15,12 +15,11 @@ from hybrid_jax.data.columns import read_blocks
 from hybrid_jax.errors import UserError
 from hybrid_jax.schemes import Span
 from hybrid_jax.tasks.examples import Example
-from hybrid_jax.tasks.protocol import PredictOptions
-from hybrid_jax.tasks.splits import Split, Splits
+from hybrid_jax.tasks.options import PredictOptions
+from hybrid_jax.tasks.tagging.config import Annotator
 from hybrid_jax.tasks.tagging.formats import output
 from hybrid_jax.tasks.tagging.formats.reading import InputColumn, TextData, answered
 from hybrid_jax.tasks.tagging.formats.text import TextConfig
-from hybrid_jax.tasks.tagging.model import Annotator
 
 _CELL = re.compile(r"(?:\(([^()*]+))?\*(\))?")
 
@@ -32,7 +31,7 @@ class RoleData(TextData):
     first_role_column: NonNegativeInt = Field(8, description="That of the first predicate.")
     other_columns: NonNegativeInt = Field(0, description="After the roles; CoNLL-2012 has 1.")
 
-    def describe(self, path: Path) -> str:
+    def describe(self, path: Path, labels: Any) -> str:
         return (
             f"{path} is read as bracket columns (counted from 0): the word is column "
             f"{self.word_column or 0}, and the roles begin at column {self.first_role_column}."
@@ -81,11 +80,13 @@ class RolesConfig(TextConfig):
     def feature_count(self) -> int:
         return len(self.data.feature_columns) + 1
 
-    def _blocks(self, path: Path) -> Iterator[Block]:
+    def _brackets(self, path: Path) -> Iterator[Block]:
         return read_blocks(path, "brackets", self.data.encoding)
 
     def _examples(self, block: Block) -> list[Example]:
-        """One for each predicate."""
+        """One for each predicate. They are one group, so that no split parts them."""
+        if not block.rows:
+            return []
         sentence, end = self.data.example(block), len(block.rows[0]) - self.data.other_columns
         examples = []
         if end < self.data.first_role_column:
@@ -96,35 +97,28 @@ class RolesConfig(TextConfig):
                 raise UserError(f"{block.place()}: column {column} marks no predicate with (V*).")
             tokens = [(*token, _offset(i, verb)) for i, token in enumerate(sentence.inputs)]
             labels = schemes.spell(spans, len(tokens), "iob2")
-            examples.append(sentence._replace(inputs=tokens, labels=labels))
+            examples.append(sentence._replace(inputs=tokens, labels=labels, group=block.place()))
         return examples
-
-    def splits(self) -> Splits:
-        """All the predicates of a sentence fall on one side of the development split."""
-
-        def sentences(name: Split) -> list[list[Example]]:
-            return [list(x) for _, x in itertools.groupby(self.split(name), Example.place)]
-
-        return Splits(*(list(itertools.chain(*part)) for part in self.data.splits_of(sentences)))
 
     def check(self) -> None:
         for key in "format", "label_column", "unknown_label":
             if getattr(self.data, key) is not None:
                 raise UserError(f"data.{key}: it does not apply to bracket columns.")
+        if self.head.columns > 1:
+            raise UserError("head.kind: roles are one column of labels, and coupled is for two.")
         super().check()
 
     def read(self, path: Path) -> list[Example]:
-        blocks = (block for block in self._blocks(path) if block.rows)
-        if examples := [x for block in blocks for x in self._examples(block)]:
+        if examples := [x for block in self._brackets(path) for x in self._examples(block)]:
             return examples
         raise UserError(f"{path} holds no predicates. Check data.first_role_column.")
 
-    def predict_file(
-        self, path: Path, options: PredictOptions, annotator: Annotator
-    ) -> Iterator[str]:
-        options.only("jsonl", *(("probabilities", "top_k") if options.jsonl else ()))
-        for block, answers in answered(self._blocks(path), self._examples, annotator):
+    def _written(self, path: Path, options: PredictOptions, annotate: Annotator) -> Iterator[str]:
+        options.only(*(("probabilities", "top_k") if options.jsonl else ()))
+        for block, answers in answered(
+            self._brackets(path), self._examples, lambda x: annotate(x, options)
+        ):
             if options.jsonl:
-                yield from itertools.starmap(output.json_line, answers)
+                yield from itertools.starmap(output.with_tokens, answers)
             else:
                 yield from block.with_columns([_brackets(x["labels"]) for _, x in answers])

@@ -1,7 +1,8 @@
 """The text task on sentences sampled from an HMM, so the best possible score is known."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +13,14 @@ from hybrid_jax.data import metrics
 from hybrid_jax.errors import UserError
 from hybrid_jax.estimators import count_hmm
 from hybrid_jax.structures.chain import Chain
+from hybrid_jax.tasks.evaluation import Gold
 from hybrid_jax.tasks.examples import Example
-from hybrid_jax.tasks.protocol import Vocabularies
+from hybrid_jax.tasks.runner import Runner
 from hybrid_jax.tasks.splits import Split
-from hybrid_jax.tasks.tagging.experiment import LabellingExperiment
 from hybrid_jax.tasks.tagging.formats.reading import TextData
 from hybrid_jax.tasks.tagging.formats.text import TextConfig
 from hybrid_jax.tasks.tagging.inputs.tokens import numbered
-from hybrid_jax.training.task import Params
+from hybrid_jax.tasks.tagging.task import Tagger
 
 # Most words belong to several tags, so only their context can tell.
 _WORDS = {
@@ -100,7 +101,7 @@ def sample(hmm: HMM, count: int, seed: int) -> list[Example]:
     ]
 
 
-def optimum(hmm: HMM, examples: list[Example]) -> dict[str, dict[str, float]]:
+def optimum(hmm: HMM, examples: Sequence[Example]) -> dict[str, dict[str, float]]:
     """The true model's scores under each decoder."""
     lengths = np.array([len(example.inputs) for example in examples])
     words = np.zeros((len(examples), lengths.max()), int)
@@ -128,21 +129,19 @@ class SyntheticData(TextData):
     )
 
 
-class SyntheticExperiment(LabellingExperiment):
+class SyntheticTagger(Tagger):
     """Reports the true model's scores beside the trained one's."""
 
-    def finish(self, params: Params) -> tuple[Vocabularies, dict[str, Any]]:
-        vocabularies, results = super().finish(params)
-        config = self.engine.settings
-        assert self.test is not None and isinstance(config, SyntheticConfig)
-        results["decoders"] = {
-            name: self.test.decode(name).summary()
+    config: "SyntheticConfig"
+
+    def comparisons(self, runner: Runner, test: Gold, results: dict[str, Any]) -> dict[str, Any]:
+        decoders = {
+            name: test.scores(runner, name).summary()
             | {"optimum": best["accuracy"], "optimum_exact_match": best["exact_match"]}
-            for name, best in optimum(config.hmm, self.splits.test).items()
+            for name, best in optimum(self.config.hmm, test.examples).items()
         }
-        best = results["decoders"].get(results["decoder"], results["decoders"]["hamming"])
-        results["test"]["optimum"] = best["optimum"]
-        return vocabularies, results
+        best = decoders.get(results["decoder"], decoders["hamming"])
+        return {"decoders": decoders, "test": results["test"] | {"optimum": best["optimum"]}}
 
 
 class SyntheticConfig(TextConfig):
@@ -150,6 +149,8 @@ class SyntheticConfig(TextConfig):
 
     task: Literal["synthetic"] = "synthetic"  # type: ignore[assignment]
     data: SyntheticData = SyntheticData()
+
+    tagger: ClassVar[type[Tagger]] = SyntheticTagger
 
     @cached_property
     def hmm(self) -> HMM:
@@ -168,5 +169,6 @@ class SyntheticConfig(TextConfig):
         count = self.data.test_sentences if name == "test" else None
         return sample(self.hmm, count or max(self.data.sentences // share, 1), seed)
 
-    def prepare(self, vocabularies: Vocabularies | None = None) -> SyntheticExperiment:
-        return SyntheticExperiment(*self.engine_and_splits(vocabularies))
+    def shared(self) -> Self:
+        """With a source, the seed chooses the data too."""
+        return super().shared().model_copy(update={"seed": self.seed if self.data.source else 0})

@@ -1,29 +1,30 @@
 """The text task: its config, and the reading of its files."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from hybrid_jax.data.blocks import Block
+from hybrid_jax.data.blocks import MAX_TOKENS, Block, Column
 from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.examples import Example
-from hybrid_jax.tasks.protocol import PredictOptions
+from hybrid_jax.tasks.options import PredictOptions
+from hybrid_jax.tasks.tagging.config import Annotator, TaggingConfig
 from hybrid_jax.tasks.tagging.formats import output
 from hybrid_jax.tasks.tagging.formats.reading import TextData, answered
-from hybrid_jax.tasks.tagging.heads import CRFHead
+from hybrid_jax.tasks.tagging.heads import CoupledHead, CRFHead, Head
 from hybrid_jax.tasks.tagging.inputs.sparse import Sparse, SparseInputs
-from hybrid_jax.tasks.tagging.inputs.tokens import TextInputs
+from hybrid_jax.tasks.tagging.inputs.tokens import TextInputs, Token
 from hybrid_jax.tasks.tagging.inputs.words import Embedding, Vocabulary
 from hybrid_jax.tasks.tagging.labels import Labels
-from hybrid_jax.tasks.tagging.model import Annotator, LabellingConfig
-from hybrid_jax.training.task import Params
+from hybrid_jax.training.problem import Params
 
 _OPEN_LABELS = ("?", "_")  # what `predict --fixed` leaves to the model, by default
 
 
-class TextConfig(LabellingConfig):
+class TextConfig(TaggingConfig):
     """Tagging words."""
 
     task: Literal["text"] = "text"
@@ -47,9 +48,13 @@ class TextConfig(LabellingConfig):
         return len(self.data.feature_columns)
 
     def check(self) -> None:
+        if self.data.label_columns and not isinstance(self.head, CoupledHead):
+            raise UserError("data.label_columns: two columns need head.kind=coupled.")
+        if self.data.label_column is not None and isinstance(self.head, CoupledHead):
+            raise UserError("data.label_column: a coupled head takes two, in data.label_columns.")
         if not isinstance(self.embedding, Sparse):
             return super().check()
-        if self.encoder.kind != "none" or self.head.kind == "segment":
+        if self.encoder.kind != "none" or self.head.kind not in ("crf", "softmax"):
             raise UserError(
                 "embedding.kind: sparse features score the labels themselves, so they need "
                 "encoder.kind=none and a crf or softmax head. Start from the config `loglinear`."
@@ -77,25 +82,95 @@ class TextConfig(LabellingConfig):
             raise UserError(f"data.feature_columns: the stored run has {inputs.columns} features.")
         return inputs
 
-    def read(self, path: Path) -> list[Example]:
-        data = self.data
-        blocks = data.blocks(path, [data.label_column or "labels"])
-        return data.examples(path, blocks, lambda block: data.labels(block, (data.unknown_label,)))
+    def items(self, inputs: Any, place: str) -> list[Token]:
+        if isinstance(inputs, str):
+            raise UserError(f"{place} is a string; give each sentence as a list of words.")
+        try:
+            tokens = [(x,) if isinstance(x, str) else tuple(map(str, x)) for x in inputs]
+        except TypeError:
+            raise UserError(f"{place} is not a list of words.") from None
+        if any(len(token) != 1 + self.feature_count for token in tokens):
+            raise UserError(
+                f"{place}: each token must be a word and {self.feature_count} features."
+            )
+        if len(tokens) > MAX_TOKENS:
+            raise UserError(f"{place} has over {MAX_TOKENS:,} tokens.")
+        return tokens
 
-    def predict_file(
-        self, path: Path, options: PredictOptions, annotator: Annotator
+    def words(self, example: Example) -> list[str]:
+        return [token[0] for token in example.inputs]
+
+    def reading(self, example: Example) -> list[str]:
+        from_file = example.lines and Path(example.source).is_file()
+        return [self.data.describe(Path(example.source), self._label_columns)] if from_file else []
+
+    @property
+    def _label_columns(self) -> Sequence[Column | None]:
+        if isinstance(self.head, CoupledHead):
+            return self.data.label_columns or (-2, -1)
+        return [self.data.label_column]
+
+    def _fields(self, block: Block) -> list[Column]:
+        """Where the labels are."""
+        columns = self._label_columns
+        if columns[1:] and block.format == "conllu" and any(isinstance(x, int) for x in columns):
+            raise UserError(f"{block.path} is CoNLL-U, so data.label_columns must name its fields.")
+        return [self.data.label_index(block, column) for column in columns]
+
+    def _labels(self, block: Block, unknown: tuple[str | None, ...]) -> list[Any]:
+        """Each token's label or, with two columns, its pair of them."""
+        columns = [self.data.labels(block, field, unknown) for field in self._fields(block)]
+        return list(zip(*columns, strict=True)) if columns[1:] else columns[0]
+
+    def _blocks(self, path: Path, *, labelled: bool, format: str | None = None) -> Iterator[Block]:
+        keys = ["labels" if column is None else column for column in self._label_columns]
+        return self.data.blocks(path, keys if labelled else (), format)
+
+    def read(self, path: Path) -> list[Example]:
+        blocks, unknown = self._blocks(path, labelled=True), (self.data.unknown_label,)
+        return self.data.examples(path, blocks, lambda block: self._labels(block, unknown))
+
+    def write(
+        self, paths: Sequence[Path], options: PredictOptions, annotate: Annotator
     ) -> Iterator[str]:
-        data = self.data
-        unknown = (data.unknown_label,) if data.unknown_label else _OPEN_LABELS
-        blocks = data.blocks(path, [data.label_column or "labels"] * options.fixed, options.format)
+        line = ""
+        for path in paths:
+            if line.strip() and not line.startswith("{"):
+                yield ""  # or the last sentence of one file would run into the first of the next
+            for line in self._written(path, options, annotate):
+                yield line
+
+    def _written(self, path: Path, options: PredictOptions, annotate: Annotator) -> Iterator[str]:
+        """One file with its predictions."""
+        unknown = (self.data.unknown_label,) if self.data.unknown_label else _OPEN_LABELS
+        blocks = self._blocks(path, labelled=options.fixed, format=options.format)
+        first = list(itertools.islice(blocks, 1))
+        asked = options.as_json if first and first[0].format == "jsonl" else options
 
         def examples(block: Block) -> list[Example]:
-            return [data.example(block, data.labels(block, unknown) if options.fixed else ())]
+            if block.rows:
+                return [
+                    self.data.example(block, self._labels(block, unknown) if options.fixed else ())
+                ]
+            # Where a line is a sentence, an empty one gets its record too.
+            is_sentence = block.format == "text" or (
+                block.format == "jsonl" and block.lines[0].strip()
+            )
+            return [Example([])] if is_sentence and asked.jsonl else []
 
-        for block, answers in answered(blocks, examples, annotator):
+        chunks = answered(itertools.chain(first, blocks), examples, lambda x: annotate(x, asked))
+        for block, answers in chunks:
             if answers:
-                conllu = block.format == "conllu"
-                label = data.label_index(block, data.label_column) if conllu else -1
-                yield from output.lines(block, *answers[0], label, options)
+                fields = (
+                    self._fields(block) if block.format == "conllu" else [-1] * self.head.columns
+                )
+                yield from output.lines(block, *answers[0], fields, options)
             elif not options.jsonl:
                 yield from block.lines
+
+
+class CoupledConfig(TextConfig):
+    """Tagging two columns of text jointly: the text task with a coupled head."""
+
+    task: Literal["coupled"] = "coupled"  # type: ignore[assignment]
+    head: Head = CoupledHead()

@@ -9,20 +9,19 @@ from jaxtyping import Array
 from numpy.typing import NDArray
 from pydantic import Field
 
-from hybrid_jax.data.npz import as_features, in_range
 from hybrid_jax.errors import UserError
 from hybrid_jax.nn.layers import dropout
 from hybrid_jax.tasks.batching import Pack, Sizes
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.tagging.inputs.protocol import Inputs
-from hybrid_jax.training.sections import Fraction, Section
+from hybrid_jax.training.sections import Dropout, Section
 
 
 class Features(Section):
     """From feature vectors to the encoder's input."""
 
     standardize: bool = Field(True, description="By the training data's mean and deviation.")
-    dropout: Fraction = Field(0.0, description="On the features.")
+    dropout: Dropout = Field(0.0, description="On the features.")
 
 
 class _Dropout(linen.Module):
@@ -44,6 +43,11 @@ class Scaler(Inputs):
 
     @classmethod
     def fit(cls, config: Features, examples: Sequence[Example]) -> "Scaler":
+        width = examples[0].inputs.shape[1]
+        if odd := next((x for x in examples if x.inputs.shape[1] != width), None):
+            raise UserError(
+                f"{odd.place()}: {odd.inputs.shape[1]} features, but the first has {width}."
+            )
         features = np.concatenate([example.inputs for example in examples])
         mean, scale = features.mean(0, dtype=float), features.std(0, dtype=float)
         if not config.standardize:
@@ -55,27 +59,18 @@ class Scaler(Inputs):
     def module(self) -> linen.Module:
         return _Dropout(self.config.dropout)
 
-    def example(self, sequence: Any, source: str) -> Example:
-        try:
-            given = np.atleast_1d(np.asarray(sequence))
-            features = as_features(given if given.dtype.kind in "biuf" else given.astype(float))
-        except (TypeError, ValueError) as error:
-            raise UserError(f"{source} is not an array of numbers: {error}") from None
-        if not in_range(features).all():
-            raise UserError(f"{source} is not finite.")
-        return Example(
-            features.reshape(len(features), -1 if features.size else len(self._mean)), source=source
-        )
+    def kind(self) -> Any:
+        return "arrays", len(self._mean)
 
     def encode(
         self, examples: Sequence[Example], packs: list[Pack], sizes: Sizes
     ) -> Callable[[Pack], Any]:
         for example in examples:
-            if (width := example.inputs.shape[1]) != len(self._mean):
+            if len(example.inputs) and (width := example.inputs.shape[1]) != len(self._mean):
                 raise UserError(
                     f"{example.place()}: {width} features, but the model has {len(self._mean)}."
                 )
-        scaled = (self._standardized(example) for example in examples)
+        scaled = (self._standardized(example) for example in examples if len(example.inputs))
         features = np.concatenate([np.zeros((0, len(self._mean)), np.float32), *scaled])
         return lambda pack: features[pack.items]
 

@@ -21,8 +21,8 @@ from hybrid_jax.errors import UserError
 from hybrid_jax.pretrained.text import load_encoder, recorded_module
 from hybrid_jax.tasks.batching import Pack, Sizes, fill_rows, pack
 from hybrid_jax.training import devices, hosts
+from hybrid_jax.training.problem import Params
 from hybrid_jax.training.sections import Section
-from hybrid_jax.training.task import Params
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import flax.linen as linen
 
 from hybrid_jax.tasks.batching import Pack, Sizes
 from hybrid_jax.tasks.examples import Example
-from hybrid_jax.training.task import Params
+from hybrid_jax.training.problem import Params
 
 
 class Inputs(abc.ABC):
@@ -22,8 +22,8 @@ class Inputs(abc.ABC):
         """The embedding."""
 
     @abc.abstractmethod
-    def example(self, sequence: Any, source: str) -> Example:
-        """A sequence as a caller in Python gives it, checked."""
+    def kind(self) -> Any:
+        """What is the same for any two models that can read the same examples."""
 
     @abc.abstractmethod
     def encode(

@@ -23,8 +23,8 @@ from hybrid_jax.tasks.tagging.inputs.tokens import (
     with_composed_text,
 )
 from hybrid_jax.tasks.tagging.labels import Labels
+from hybrid_jax.training.problem import Params
 from hybrid_jax.training.sections import Section
-from hybrid_jax.training.task import Params
 
 MAX_PAIRS = 50_000_000  # with the optimiser's state, about 2 GB
 _PART = re.compile(r"(word|lower|shape|(?:prefix|suffix|feature)\d+)\[([-+]?\d+)\]")

@@ -8,8 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from hybrid_jax.data.blocks import MAX_TOKENS
-from hybrid_jax.errors import UserError
 from hybrid_jax.spellings import composed
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.tagging.inputs.protocol import Inputs
@@ -53,15 +51,5 @@ class TextInputs(Inputs):
         """The examples with their text as the model looks it up."""
         return with_composed_text(examples) if self.composes else examples
 
-    def example(self, sequence: Any, source: str) -> Example:
-        if isinstance(sequence, str):
-            raise UserError(f"{source} is a string; give each sentence as a list of words.")
-        try:
-            tokens = [(x,) if isinstance(x, str) else tuple(map(str, x)) for x in sequence]
-        except TypeError:
-            raise UserError(f"{source} is not a list of words.") from None
-        if any(len(token) != 1 + self.columns for token in tokens):
-            raise UserError(f"{source}: each token must be a word and {self.columns} features.")
-        if len(tokens) > MAX_TOKENS:
-            raise UserError(f"{source} has over {MAX_TOKENS:,} tokens.")
-        return Example(tokens, source=source)
+    def kind(self) -> Any:
+        return "text", self.columns

@@ -21,8 +21,8 @@ from hybrid_jax.tasks.tagging.inputs.tokens import (
     with_composed_text,
 )
 from hybrid_jax.tasks.tagging.inputs.vectors import Vectors, WordVectors
-from hybrid_jax.training.sections import Fraction, Section
-from hybrid_jax.training.task import Params
+from hybrid_jax.training.problem import Params
+from hybrid_jax.training.sections import Dropout, Section
 
 _UNKNOWN, _BEGIN, _END, _FIRST_CHARACTER = 1, 2, 3, 4  # character 0 is padding
 
@@ -53,10 +53,10 @@ class Embedding(Section):
     feature_size: PositiveInt = Field(
         24, description="Of each feature's embedding; 48 with data.feature_columns."
     )
-    word_dropout: Fraction = Field(
+    word_dropout: Dropout = Field(
         0.05, description="Words made unknown in training; 0.25 with data.feature_columns."
     )
-    dropout: Fraction = Field(0.45, description="On the token's whole vector.")
+    dropout: Dropout = Field(0.45, description="On the token's whole vector.")
 
 
 def _frequent(items: Iterable[str], least: int) -> list[str]:

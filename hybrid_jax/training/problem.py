@@ -1,4 +1,4 @@
-"""What the loop needs from a task."""
+"""What the training loop needs to know about a model and its data."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -17,7 +17,7 @@ class Selection(NamedTuple):
     higher_is_better: bool = True
 
 
-class Task(Protocol):
+class Problem(Protocol):
     """A model and its data."""
 
     selection: Selection
@@ -33,7 +33,9 @@ class Task(Protocol):
     def describe(self, index: int) -> str:
         """Where a batch's examples come from, for messages."""
 
-    def loss(self, params: Params, part: Batch, key: Any, progress: Array) -> Float[Array, ""]:
+    def loss(
+        self, params: Params, part: Batch, key: PRNGKeyArray | None, progress: Array
+    ) -> Float[Array, ""]:
         """The summed loss of one device's part of a batch. `progress` runs from 0 to 1.
 
         An optimiser that sees all the data at once gives None for the random key.
@@ -46,10 +48,10 @@ class Task(Protocol):
         """Raise if the log so far shows that training has gone wrong."""
 
 
-class EMTask(Task, Protocol):
-    """A task that expectation-maximisation can train."""
+class EM(Protocol):
+    """The two steps of expectation-maximisation."""
 
-    def expect(self, params: Params, part: Batch) -> tuple[Float[Array, ""], Any]:
+    def expect(self, params: Params, inputs: Any, targets: Any) -> tuple[Float[Array, ""], Any]:
         """The summed loss of a part, and its expected statistics, which add up over parts."""
 
     def maximise(self, params: Params, statistics: Any) -> Params:

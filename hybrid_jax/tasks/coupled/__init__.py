@@ -1,1 +1,0 @@
-"""Tagging two columns of text at once, with a CRF whose graph has cycles."""

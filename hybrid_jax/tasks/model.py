@@ -1,0 +1,226 @@
+"""A trained model of any task, or an ensemble of them: what `hj.load` and `hj.train` return."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike
+from numpy.typing import NDArray
+
+from hybrid_jax.errors import UserError
+from hybrid_jax.structures.protocol import Structure
+from hybrid_jax.tasks.config import TaskConfig
+from hybrid_jax.tasks.evaluation import Evaluation, Gold, Report
+from hybrid_jax.tasks.examples import Example
+from hybrid_jax.tasks.options import PredictOptions
+from hybrid_jax.tasks.protocol import Record
+from hybrid_jax.tasks.runner import Runner
+from hybrid_jax.tasks.splits import as_source
+
+if TYPE_CHECKING:
+    from hybrid_jax.tasks.speech.decoders import Tiers
+
+Data = str | os.PathLike[str] | Iterable[Any]
+
+
+class Model:
+    """A trained model, or an ensemble.
+
+    What an input is depends on the task: a list of words, an array of feature vectors, an audio
+    file, or an image. docs/python.md has the table.
+
+    Attributes:
+        config: The run's config. An ensemble has that of its first run.
+        runs: The folder of each run.
+        metrics: The content of the run's metrics.json; empty for an ensemble.
+    """
+
+    def __init__(self, runner: Runner, runs: Sequence[Path], metrics: dict[str, Any]) -> None:
+        self._runner, self._task, self.runs, self.metrics = runner, runner.tasks[0], runs, metrics
+        self.config: TaskConfig = self._task.config
+        for run, task in zip(runs[1:], runner.tasks[1:], strict=True):
+            ours, theirs = self._task.agreement(), task.agreement()
+            if name := next((name for name in ours if ours[name] != theirs.get(name)), None):
+                raise UserError(f"{runs[0]} and {run} differ in their {name}, so cannot be joined.")
+
+    def __repr__(self) -> str:
+        runs = list(map(str, self.runs))
+        return f"Model(task={self.config.task!r}, runs={runs}, decoders={self.decoders})"
+
+    @property
+    def labels(self) -> list[str]:
+        """The names along the label axis of `posterior`."""
+        return list(self._task.labels)
+
+    @property
+    def decoders(self) -> list[str]:
+        """The names that `decoder` may take."""
+        return list(self._task.decoders)
+
+    def members(self) -> list["Model"]:
+        """Each run of an ensemble as a model by itself."""
+        each = zip(*self._runner, self.runs, strict=True)
+        return [Model(Runner([task], [params]), [run], {}) for task, params, run in each]
+
+    def predict(self, inputs: Iterable[Any], *, decoder: str | None = None) -> Any:
+        """Predict with a decoder.
+
+        Args:
+            inputs: A list of inputs.
+            decoder: One of `decoders`; by default the config's.
+
+        Returns:
+            A prediction for each input: a list of labels for a tagger, timed phones and words for
+            speech, and for pose one array [images, joints, 3] of x, y and a probability.
+        """
+        task, examples, name = self._task, self.config.inputs(inputs), self._task.decoder(decoder)
+        chunks = self._runner.in_chunks(examples, task.chunk)
+        answers = (self._runner.run(x, lambda p, _: task.decode(p, name)) for x in chunks)
+        return task.gathered([task.prediction(*pair) for chunk in answers for pair in chunk])
+
+    def posterior(self, inputs: Iterable[Any]) -> Structure:
+        """The model's distribution over the labellings of each input, constraints included.
+
+        Args:
+            inputs: A list of inputs.
+
+        Returns:
+            A structure with one batch axis, on which every query, loss and decoder works.
+        """
+        if not (examples := self.config.inputs(inputs)):
+            raise UserError("A posterior needs at least one input.")
+        with jax.default_matmul_precision("float32"):
+            return self._task.posterior(self._runner, examples)
+
+    def spell(self, labels: ArrayLike, inputs: Iterable[Any] | None = None) -> Any:
+        """Labellings of a `posterior`, written as `predict` writes them.
+
+        Args:
+            labels: [..., variables], as `hj.argmax`, `hj.sample` or any decoder gives them.
+            inputs: The posterior's inputs, which only pose and speech use: to put the joints in
+                each image's own pixels, and to end the times with each recording.
+
+        Returns:
+            A prediction for each labelling, nested as the batch axes are.
+        """
+        rows = np.asarray(labels)
+        if rows.dtype.kind not in "iu" or not rows.ndim or rows.max(initial=0) >= len(self.labels):
+            raise UserError(f"labels must be an array of integers below {len(self.labels)}.")
+        if rows.ndim > 2:
+            inputs = None if inputs is None else list(inputs)
+            return self._task.gathered([self.spell(batch, inputs) for batch in rows])
+        batch = np.atleast_2d(rows)
+        examples: Any = [None] * len(batch) if inputs is None else self._loaded(inputs)
+        if len(examples) != len(batch):
+            raise UserError(f"There are {len(batch)} labellings for {len(examples)} inputs.")
+        spelled = self._task.gathered(list(map(self._task.spell, batch, examples)))
+        return spelled if rows.ndim == 2 else spelled[0]
+
+    def _loaded(self, inputs: Iterable[Any]) -> Sequence[Example]:
+        return self._task.batches(self.config.inputs(inputs), "predict").examples
+
+    def annotate(
+        self,
+        inputs: Iterable[Any],
+        *,
+        decoder: str | None = None,
+        probabilities: bool = False,
+        top_k: int | None = None,
+        fixed: Iterable[Sequence[Any]] | None = None,
+    ) -> list[Record]:
+        """Predict, with whatever else is asked for.
+
+        Args:
+            inputs: A list of inputs.
+            decoder: One of `decoders`; by default the config's.
+            probabilities: Add the probability of each label and span, and the `entropy` in nats.
+            top_k: Add this many of the most probable labellings.
+            fixed: For each input the labels to keep, with None for those left to the model.
+
+        Returns:
+            For each input, the record that `hybrid-jax predict --jsonl` writes.
+        """
+        if top_k is not None and top_k < 1:
+            raise UserError(f"top_k is {top_k}, and must be at least 1.")
+        options = PredictOptions(decoder, None, probabilities, top_k, fixed is not None).as_json
+        options.only(*self._task.options)
+        if fixed is None:
+            return self._task.annotate(self._runner, self.config.inputs(inputs), options)
+        inputs, fixed = list(inputs), list(fixed)
+        if len(fixed) != len(inputs):
+            raise UserError(f"fixed has {len(fixed)} entries for {len(inputs)} inputs.")
+        pairs = enumerate(zip(inputs, fixed, strict=True))
+        examples = [self.config.example(x, y, "the input", number) for number, (x, y) in pairs]
+        return self._task.annotate(self._runner, examples, options)
+
+    def evaluate(
+        self,
+        path: Data | None = None,
+        *,
+        split: Literal["dev", "test"] | None = None,
+        errors: bool = False,
+    ) -> Report:
+        """Score every decoder.
+
+        Args:
+            path: Labelled data, in any form that `data.train` takes.
+            split: Without `path`, which of the run's own splits to score. By default it is the
+                test data or, if there is none, the development data.
+            errors: Also report the commonest mistakes and the worst examples.
+
+        Returns:
+            The report that `hybrid-jax evaluate --json` prints.
+        """
+        return self.evaluation(path, split=split, errors=errors).report
+
+    def evaluation(
+        self, path: Data | None = None, *, split: str | None = None, errors: bool = False
+    ) -> Evaluation:
+        """The report of `evaluate`, with the counts for each example that lie behind it."""
+        if path is None:
+            examples, name = self._held_out(split)
+        else:
+            source = as_source(path)
+            name = ", ".join(map(str, source)) if isinstance(source, tuple) else "the data"
+            examples = self.config.examples(source, name)
+        return Gold(self._runner, examples, name).evaluation(self._runner, errors=errors)
+
+    def _held_out(self, split: str | None) -> tuple[list[Example], str]:
+        config = self.config
+        if split not in (None, "dev", "test"):
+            raise UserError(f"split is {split!r}, and must be 'dev' or 'test'.")
+        folds = {(x.config.data.fold, x.config.data.folds) for x in self._runner.tasks}
+        if len(folds) > 1:
+            raise UserError("These runs have trained on each other's folds. Give other data.")
+        if split != "dev":
+            test = config.split("test") if config.data.fold is None else config.splits().test
+            if test:
+                return test, "test"
+            if split:
+                raise UserError(f"{self.runs[0]} has no test data.")
+        return self._task.development(config.split("dev") or config.splits().dev), "dev"
+
+    def write(self, paths: Sequence[Path], options: PredictOptions) -> Iterator[str]:
+        """The lines that `hybrid-jax predict` prints for some files, as a stream."""
+        options.only(*self._task.options)
+        self._task.decoder(options.decoder)
+        return self._task.write(self._runner, paths, options)
+
+    def align(self, path: str | os.PathLike[str], transcript: str) -> "Tiers":
+        """Speech: the times of a transcript's words and phones in an audio file."""
+        example = self.config.example(path, transcript, "the input", 0)
+        return next(self._special("align")(self._runner, [example]))[1]
+
+    def heat_maps(self, images: Iterable[Any]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Pose: [images, joints, rows, columns] on each square, before and after the MRF."""
+        return self._special("heat_maps")(self._runner, self.config.inputs(images))
+
+    def _special(self, method: str) -> Any:
+        if not hasattr(self._task, method):
+            raise UserError(
+                f"`{method}` does not apply to a model of the task {self.config.task!r}."
+            )
+        return getattr(self._task, method)

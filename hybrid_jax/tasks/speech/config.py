@@ -1,0 +1,135 @@
+"""The config of the speech task."""
+
+import dataclasses
+import io
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from hybrid_jax.data.speech import Corpus, Utterance
+from hybrid_jax.errors import UserError
+from hybrid_jax.tasks.config import TaskConfig, Trained, Vocabularies
+from hybrid_jax.tasks.encoders import Encoder, RecurrentEncoder
+from hybrid_jax.tasks.examples import Example
+from hybrid_jax.tasks.speech.data import SpeechData
+from hybrid_jax.tasks.speech.features import Augment, Features, utterance_of
+from hybrid_jax.tasks.speech.inventory import Inventory
+from hybrid_jax.tasks.speech.systems import AnySystem, SequenceTrained
+from hybrid_jax.tasks.speech.task import Recogniser
+from hybrid_jax.tasks.splits import InMemory, Split, Splits
+from hybrid_jax.training.config import TrainConfig
+from hybrid_jax.training.problem import Params
+
+
+class SpeechTraining(TrainConfig):
+    """How to optimise."""
+
+    batch_seconds: PositiveInt = Field(26, description="The seconds of audio in a step.")
+
+    def most_parts(self) -> int:
+        return self.batch_seconds // 6
+
+
+class SpeechConfig(TaskConfig):
+    """Recognising speech."""
+
+    task: Literal["speech"] = "speech"
+    train: SpeechTraining = SpeechTraining()
+    data: SpeechData = SpeechData()
+    features: Features = Features()
+    augment: Augment = Augment()
+    encoder: Encoder = RecurrentEncoder()
+    system: AnySystem = SequenceTrained()
+    decoder: str | None = Field(
+        None, description="By default the system's first decoder: viterbi or greedy."
+    )
+
+    inputs_section: ClassVar[str | None] = "features"
+
+    def read(self, path: Path, *, whole: bool = False) -> list[Example]:
+        """A file's utterances. Of a corpus with its own test set, only that unless `whole`."""
+        corpus = self.data.corpus(path)
+        return self.data.examples(
+            corpus.train + corpus.test if whole else corpus.test or corpus.train
+        )
+
+    @cached_property
+    def _corpora(self) -> list[Corpus]:
+        """Those in data.train, which may bring their own test set and lexicon."""
+        source = self.data.given_for("train")
+        return [] if isinstance(source, InMemory) else list(map(self.data.corpus, source))
+
+    def split(self, name: Split) -> list[Example]:
+        if name == "dev" or (name == "test" and self.data.given_for(name)) or not self._corpora:
+            return super().split(name)
+        return self.data.examples(x for corpus in self._corpora for x in getattr(corpus, name))
+
+    def example(self, inputs: Any, labels: Any, source: str, number: int) -> Example:
+        """An input is an audio file, or a pair of samples and their rate."""
+        if isinstance(inputs, str | os.PathLike):
+            utterance = self.data.corpus(Path(inputs)).train[0]
+        else:
+            place = Example((), (), source, sequence=number).place()
+            content = _as_wav(inputs, place)
+            utterance = Utterance(str(number), place, lambda: content)
+        if labels is not None:
+            words = labels.split() if isinstance(labels, str) else labels
+            utterance = utterance._replace(words=tuple(words))
+        return self.data.examples([utterance])[0]
+
+    def inputs(self, inputs: Iterable[Any]) -> list[Example]:
+        """A path may also be that of a manifest or a corpus."""
+        examples = []
+        for number, x in enumerate([inputs] if isinstance(inputs, str | os.PathLike) else inputs):
+            listed = isinstance(x, str | os.PathLike)
+            examples += (
+                self.read(Path(x)) if listed else [self.example(x, None, "the input", number)]
+            )
+        return examples
+
+    def content(self, example: Example) -> bytes:
+        utterance = utterance_of(example)
+        return utterance.content() + repr((utterance.words, utterance.phones)).encode()
+
+    def prepare(self, splits: Splits, source: Trained | None) -> tuple[Recogniser, Splits]:
+        train = self.data.aligned([x.inputs for x in splits.train])
+        lexicon = self.data.given_lexicon() or next(
+            (corpus.lexicon for corpus in self._corpora if corpus.lexicon), None
+        )
+        inventory = Inventory.of(train + [x.inputs for x in splits.dev], lexicon)
+        if source:
+            inventory = inventory.continuing(Inventory(**source.vocabularies))
+        recordings = Recogniser(self, inventory).usable(train)
+        if not source:
+            inventory.count(recordings)
+        elif not inventory.bigram:  # the phones or the words are new
+            inventory.count_units(recordings)
+        if self.system.uses_times and recordings[0].utterance.phones:
+            inventory.count_frames(recordings, self.features.step, self.system.topology(inventory))
+        task = self.restore(dataclasses.asdict(inventory))
+        return task, splits._replace(train=self.data.usable(recordings, task.trainable))
+
+    def restore(self, vocabularies: Vocabularies, frozen: Params = None) -> Recogniser:
+        inventory = Inventory(**vocabularies)
+        if (trained := np.shape(inventory.mean)) != self.features.shape:
+            raise UserError(
+                f"features: a frame has the shape {self.features.shape}, but the run whose "
+                f"weights are used had {trained}."
+            )
+        return Recogniser(self, inventory)
+
+
+def _as_wav(audio: Any, place: str) -> bytes:
+    import soundfile  # loads a C library
+
+    try:
+        samples, rate = audio
+        soundfile.write(buffer := io.BytesIO(), samples, rate, "FLOAT", format="WAV")
+    except (TypeError, ValueError, IndexError, soundfile.LibsndfileError) as error:
+        raise UserError(f"{place} is neither a path nor (samples, rate): {error}") from None
+    return buffer.getvalue()
