@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from hybrid_jax.data import archives, images
 from hybrid_jax.data.files import read_bytes, read_text
-from hybrid_jax.data.spelling import composed
 from hybrid_jax.errors import UserError
+from hybrid_jax.spellings import composed
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from hybrid_jax.data.spelling import composed, folded
+from hybrid_jax.data.spelling import folded
 from hybrid_jax.errors import UserError
+from hybrid_jax.spellings import composed
 
 logger = logging.getLogger(__name__)
 

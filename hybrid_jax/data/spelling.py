@@ -2,17 +2,14 @@
 
 import unicodedata
 
+from hybrid_jax.spellings import composed
+
 _SPOKEN_SIGNS = "%&@#§"  # punctuation to Unicode, but read aloud
 _PART_OF_WORD = "'\u2019<>[]{}"  # as in 'em, and in marks for noises such as [laughter]
 # Unicode's combining classes of the marks that are sounds: the vowel signs of Indic scripts (0),
 # the vowel points of Hebrew, Arabic and Syriac (10 to 36), and some Telugu, Thai, Lao and Tibetan
 # vowels. The other classes are accents, tone marks, and signs such as the virama.
 _VOWEL_CLASSES = {0, *range(10, 37), 84, 91, 103, 118, 129, 130, 132}
-
-
-def composed(text: str) -> str:
-    """Text in NFC, where an accented letter is one character however it was typed."""
-    return unicodedata.normalize("NFC", text)
 
 
 def folded(word: str) -> str:

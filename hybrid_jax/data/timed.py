@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hybrid_jax.data.files import read_lines
-from hybrid_jax.data.spelling import composed
 from hybrid_jax.errors import UserError
+from hybrid_jax.spellings import composed
 
 _ROUNDING = 0.021  # seconds by which labels may overlap, where their times have two decimals
 

@@ -54,7 +54,9 @@ def read(saved):
     def examples(text, unknown=(None,), **keys):
         data, path = TextData(**keys), saved(text)
         blocks = data.blocks(path, [data.label_column or "labels"])
-        found = data.examples(path, blocks, lambda block: data.labels(block, unknown))
+        found = data.examples(
+            path, blocks, lambda block: data.labels(block, data.label_column, unknown)
+        )
         return [([token[0] for token in x.inputs], x.labels) for x in found]
 
     return examples
@@ -119,13 +121,17 @@ def test_a_header_that_leaves_a_doubt_and_a_token_that_looks_like_one(read):
 
 def test_a_file_is_described(saved):
     path = saved("Sentence #,Word,POS,Tag\n1,Ann,N,B-X\n")
-    assert TextData(feature_columns=["pos"]).describe(path) == (
+    assert TextData(feature_columns=["pos"]).describe(path, [None]) == (
         f"{path} is read as CSV with a header: the word is 'Word', the features are 'POS', "
         "and the label is 'Tag'."
     )
-    described = TextData().describe(saved(conllu("a X _ _")))
+    described = TextData().describe(saved(conllu("a X _ _")), [None])
     assert described.endswith("CoNLL-U: the word is FORM, and the label is UPOS.")
-    assert TextData().describe(saved("a N O\n")).endswith("column 0, and the label is column 2.")
+    assert (
+        TextData()
+        .describe(saved("a N O\n"), [None])
+        .endswith("column 0, and the label is column 2.")
+    )
 
 
 def test_an_underscore_is_not_given_except_in_feats(read):
@@ -196,7 +202,7 @@ def test_the_limit_counts_the_models_labels():
 
 
 def inputs_of(inputs, *sequences):
-    examples, sizes = [inputs.example(x, "") for x in sequences], Sizes(slack=1.1, coarseness=8)
+    examples, sizes = list(map(Example, sequences)), Sizes(slack=1.1, coarseness=8)
     (batch,) = pack([len(x.inputs) for x in examples], 16, 1, sizes)
     return inputs.encode(examples, [batch], sizes)(batch), batch.items >= 0
 
@@ -224,7 +230,7 @@ def test_accents_are_one_however_encoded_but_not_for_an_older_run(saved, kind, t
 def test_timestamps_are_centred_before_they_are_cast():
     features = np.stack([1.7e9 + np.arange(6.0), np.full(6, 0.1)], 1)
     scaler = Scaler.fit(Features(), [Example(features)])
-    seen, kept = inputs_of(scaler, features.tolist())
+    seen, kept = inputs_of(scaler, features)
     expected = np.stack([(np.arange(6) - 2.5) / np.arange(6).std(), np.zeros(6)], 1)
     np.testing.assert_allclose(seen[kept], expected, atol=1e-6)
     assert seen.dtype == np.float32

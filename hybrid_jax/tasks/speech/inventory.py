@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from hybrid_jax.data.lexicons import probability
 from hybrid_jax.data.speech import SILENCE, TIMIT_FOLDING, Lexicon, Utterance
-from hybrid_jax.data.spelling import composed, folded, sounded_letters
+from hybrid_jax.data.spelling import folded, sounded_letters
 from hybrid_jax.data.timed import Timed
 from hybrid_jax.errors import UserError
+from hybrid_jax.spellings import composed
 from hybrid_jax.structures.state_graph import speech as graphs
 from hybrid_jax.tasks.speech.features import Recording
 from hybrid_jax.training import devices, hosts

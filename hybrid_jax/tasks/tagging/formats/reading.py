@@ -257,7 +257,7 @@ class TextData(TextFiles, LabelledData):
         return None
 
     def labels(
-        self, block: Block, column: Column, unknown: tuple[str | None, ...]
+        self, block: Block, column: Column | None, unknown: tuple[str | None, ...]
     ) -> list[str | None]:
         """A block's labels by name, with None for those that are `unknown` or not given."""
         labels = self.labels_in(block, column, unknown)
