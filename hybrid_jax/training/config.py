@@ -62,6 +62,12 @@ class TrainConfig(Section):
         description="On a GPU, use only operations whose result is the same at every run. "
         "If false, steps may be faster, and a resumed run ends with slightly other weights.",
     )
+    average: Fraction = Field(
+        0.0,
+        description="Score and keep a running average of the weights, which reaches back over "
+        "about this share of the steps so far. With 0 the latest weights are used, as they "
+        "always are by counting and by the optimisers that see all the data at once.",
+    )
     keep: Literal["best", "last"] = Field(
         "best", description="Keep the epoch with the best development score, or the last."
     )

@@ -25,6 +25,12 @@ class State(NamedTuple):
     params: Params
     memory: Any  # the optimiser's own
     step: Array
+    average: Params = None  # of the parameters so far, if `train.average` asks for one
+
+    @property
+    def result(self) -> Params:
+        """The parameters that are scored and kept."""
+        return self.params if self.average is None else self.average
 
 
 class Learner(NamedTuple):
@@ -56,19 +62,28 @@ def _learner(
     memory: Callable[[Params, Array, Batch], Any],
     update: Callable[[State, Batch, Rates], tuple[State, Array]],
     whole: Batch = None,
+    *,
+    averaged: bool = False,
 ) -> Learner:
     """`memory` makes the optimiser's first state, from the parameters, the seed and a part."""
 
     @jax.jit
     def begin(seed: Array, given: Params, part: Batch) -> State:
         params = overlaid(problem.init(jax.random.key(seed), part), given)
-        return State(params, memory(params, seed, part), jnp.zeros((), jnp.int32))
+        step = jnp.zeros((), jnp.int32)
+        return State(params, memory(params, seed, part), step, params if averaged else None)
 
     def first_state(seed: int, given: Params) -> State:
         return devices.replicate(begin(np.uint32(seed), given, first_part(problem)))
 
     step = devices.spread_update(update, deterministic=config.deterministic)
     return Learner(first_state, step, whole)
+
+
+def _averaged(state: State, params: Params, share: float) -> Params:
+    """Polynomial-decay averaging (Shamir and Zhang 2013), which soon forgets the first weights."""
+    weight = 1 / (1 + share * state.step.astype(jnp.float32))
+    return jax.tree.map(lambda old, new: old + weight * (new - old), state.average, params)
 
 
 def gradient_descent(
@@ -95,12 +110,13 @@ def gradient_descent(
         changes, moments = config.build(steps, rates).update(gradient, moments, params)
         loss = jnp.where(jnp.isfinite(optax.tree.norm(gradient)), loss, jnp.nan)
         params = overlaid(state.params, optax.apply_updates(params, changes))
-        return State(params, (moments, seed), state.step + 1), loss
+        average = _averaged(state, params, config.average) if config.average else None
+        return State(params, (moments, seed), state.step + 1, average), loss
 
     def memory(params: Params, seed: Array, _: Batch) -> Any:
         return config.build(steps, config.rates()).init(free(params)), seed
 
-    return _learner(problem, config, memory, update)
+    return _learner(problem, config, memory, update, averaged=config.average > 0)
 
 
 def expectation_maximisation(problem: Problem, config: TrainConfig, em: EM) -> Learner:

@@ -78,13 +78,13 @@ def fit(
                 _save(folder, epoch, (state, best), [*history, {"losses": losses}])
                 raise KeyboardInterrupt
 
-            metrics = problem.validate(state.params)
+            metrics = problem.validate(state.result)
             loss, losses, seconds = sum(losses) / len(losses), [], time.perf_counter() - began
             history.append(
                 {"epoch": epoch, "seconds": round(seconds, 3), "loss": loss, "dev": metrics}
             )
             if _kept(problem, config, history) is history[-1]:
-                best = jax.tree.map(np.array, state.params)
+                best = jax.tree.map(np.array, state.result)
             _save(folder, epoch, (state, best), history)
             _write_logs(folder, config, history)
             name = problem.selection.metric
