@@ -27,6 +27,8 @@ from hybrid_jax.structures.logspace import (
 )
 from hybrid_jax.structures.state_graph import Graph, StateGraph
 
+_TRANSCRIPTS = {"logit_lengths": "batch", "labels": "batch transcript", "label_lengths": "batch"}
+
 
 def _checked(
     shape: tuple[int, ...],
@@ -84,7 +86,7 @@ def ctc_graph(
     return Graph(outputs, allowed(state < 2), allowed(state >= last - 1), weights)
 
 
-@public(static=["blank"])
+@public("batch", axes=_TRANSCRIPTS | {"logits": "batch positions symbols"}, static=["blank"])
 def ctc(
     logits: ArrayLike,
     logit_lengths: ArrayLike,
@@ -137,7 +139,7 @@ def _lattice(
     return spoil(unless_forbidden(clip_value(-score), score), wrong)
 
 
-@public(static=["blank"])
+@public("batch", axes=_TRANSCRIPTS | {"logits": "batch positions places symbols"}, static=["blank"])
 def transducer(
     logits: ArrayLike,
     logit_lengths: ArrayLike,

@@ -19,7 +19,7 @@ def _augmented(structure: Structure, labels: Array, cost: ArrayLike | None) -> S
     return structure.add_unary(costs.against(structure, labels, cost))
 
 
-@public()
+@public("batch")
 def hinge(
     structure: Structure, labels: ArrayLike, cost: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:
@@ -35,7 +35,7 @@ def hinge(
     return excess(jnp.where(rival < own, own, rival), structure.score(labels), clip=cost is None)
 
 
-@public()
+@public("batch")
 def softmax_margin(
     structure: Structure, labels: ArrayLike, cost: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:
@@ -45,7 +45,7 @@ def softmax_margin(
     return excess(rivals, structure.score(labels), clip=cost is None)
 
 
-@public()
+@public("batch")
 def risk(
     structure: Structure, labels: ArrayLike, cost: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:
@@ -59,7 +59,7 @@ def risk(
     return unless_forbidden(loss, structure.score(labels))
 
 
-@public()
+@public("batch")
 def soft_mbr(
     structure: Structure,
     labels: ArrayLike,

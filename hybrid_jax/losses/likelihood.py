@@ -10,7 +10,7 @@ from hybrid_jax.structures.protocol import Structure
 from hybrid_jax.structures.queries import aligned, log_prob, restrict
 
 
-@public()
+@public("batch", shows_failure=True)
 def nll(structure: Structure, labels: ArrayLike) -> Float[Array, "*batch"]:
     """Negative log-likelihood of each labelling: log Z - score(labels).
 
@@ -22,7 +22,7 @@ def nll(structure: Structure, labels: ArrayLike) -> Float[Array, "*batch"]:
     return -log_prob(structure, labels)
 
 
-@public()
+@public("batch")
 def partial_nll(structure: Structure, allowed: ArrayLike) -> Float[Array, "*batch"]:
     """-log p(every label is allowed), for `allowed` bool [..., variables, labels].
 
@@ -33,7 +33,7 @@ def partial_nll(structure: Structure, allowed: ArrayLike) -> Float[Array, "*batc
     return excess(structure.log_partition(), restrict(structure, allowed).log_partition())
 
 
-@public()
+@public("batch")
 def marginal_nll(
     structure: Structure, labels: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:

@@ -14,7 +14,10 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from hybrid_jax.structures import checks
 from hybrid_jax.structures.arrays import shifted
+from hybrid_jax.structures.calls import public
 from hybrid_jax.structures.logspace import is_invalid, log_add, logsumexp
+
+_FRAMES = {"logits": "positions symbols"}
 
 
 class Transcript(NamedTuple):
@@ -84,7 +87,7 @@ def _select(
     return Transcript(labels, frames), scores, parent, label
 
 
-@partial(jax.jit, static_argnames="blank")
+@public("positions", axes=_FRAMES, static=["blank"])
 def ctc_greedy(
     logits: Float[Array, "frames symbols"], length: ArrayLike, blank: int = 0
 ) -> Transcript:
@@ -100,7 +103,7 @@ def ctc_greedy(
     return _unless(invalid, Transcript(*(jnp.where(emits, x, -1)[order] for x in (best, frame))))
 
 
-@partial(jax.jit, static_argnames=("width", "blank"))
+@public("positions", axes=_FRAMES, static=["width", "blank"])
 def ctc_beam(
     logits: Float[Array, "frames symbols"], length: ArrayLike, width: int = 16, blank: int = 0
 ) -> Transcript:

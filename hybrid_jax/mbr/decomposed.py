@@ -16,13 +16,13 @@ from hybrid_jax.structures.queries import as_labels, support
 FactorLosses = Sequence[ArrayLike | None] | None
 
 
-@public()
+@public("batch positions")
 def zero_one(structure: Structure) -> Int[Array, "*batch variables"]:
     """The decoder for a loss of 1 on any wrong labelling: the most probable one."""
     return jax.lax.stop_gradient(structure).argmax()
 
 
-@public(static=["constrained"])
+@public("batch positions", static=["constrained"], shows_failure=True)
 def hamming(structure: Structure, *, constrained: bool = True) -> Int[Array, "*batch variables"]:
     """The labelling with the fewest expected wrong labels.
 
@@ -82,7 +82,7 @@ def _unary_gains(
     return -costs.expected(structure, "unary_loss", unary_loss)
 
 
-@public(static=["constrained"])
+@public("batch positions", static=["constrained"])
 def additive(
     structure: Structure,
     unary_loss: ArrayLike | None = None,
@@ -118,7 +118,7 @@ def additive(
     return jnp.where(jnp.isfinite(structure.log_partition())[..., None], labels, -1)
 
 
-@public()
+@public("batch")
 def expected_loss(
     structure: Structure,
     predicted: ArrayLike,

@@ -13,7 +13,7 @@ from hybrid_jax.structures.queries import span_marginals, support
 from hybrid_jax.structures.semi_markov import SemiMarkov
 
 
-@public(static=["tags", "max_length"])
+@public("batch positions", static=["tags", "max_length"])
 def spans(
     structure: Structure,
     tags: TagSet,

@@ -14,13 +14,20 @@ from hybrid_jax.structures.logspace import spoil
 _ZERO = np.zeros((), np.float32)
 
 
-def _as_array(x: ArrayLike) -> Any:
-    return x if x is _ZERO or isinstance(x, jax.Array) else jnp.asarray(x)
+def _is_on_host(x: Any) -> bool:
+    return not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(x))
+
+
+def as_array(x: Any) -> Array:
+    """As `jnp.asarray`, which would compile a program for each new shape of NumPy array."""
+    if x is _ZERO or isinstance(x, jax.Array):
+        return x
+    return jax.device_put(np.array(x)) if _is_on_host(x) else jnp.asarray(x)
 
 
 def as_numbers(*arrays: ArrayLike) -> list[Array]:
     """The arrays in one floating type: float64 if any of them is, else float32. True is 1."""
-    converted = [_as_array(x) for x in arrays]
+    converted = [as_array(x) for x in arrays]
     dtype = jnp.float64 if any(array.dtype == jnp.float64 for array in converted) else jnp.float32
     return [array if array.dtype == dtype else array.astype(dtype) for array in converted]
 
@@ -31,7 +38,7 @@ def as_floats(*potentials: ArrayLike) -> list[Array]:
 
 
 def _as_potential(x: ArrayLike) -> Array:
-    array = _as_array(x)
+    array = as_array(x)
     return jnp.where(array, np.float32(0), -np.inf) if array.dtype == bool else array
 
 
@@ -47,9 +54,9 @@ def or_zero(array: ArrayLike | None) -> ArrayLike:
 
 def as_integers(name: str, array: ArrayLike) -> Array:
     """The array as signed integers of at least 32 bits."""
-    if isinstance(array, np.ndarray) and array.dtype == np.int64:
-        array = array.clip(-(2**31), 2**31 - 1)  # or a huge one would wrap round into range
-    array = jnp.asarray(array)
+    if _is_on_host(array) and (given := np.asarray(array)).dtype == np.int64:
+        array = given.clip(-(2**31), 2**31 - 1)  # or a huge one would wrap round into range
+    array = as_array(array)
     if not jnp.issubdtype(array.dtype, jnp.integer):
         raise TypeError(f"{name} must hold integers, not {array.dtype}.")
     return array if array.dtype in (jnp.int32, jnp.int64) else array.astype(jnp.int32)
@@ -57,7 +64,7 @@ def as_integers(name: str, array: ArrayLike) -> Array:
 
 def as_mask(name: str, array: ArrayLike) -> Array:
     """The array as booleans. Floats are refused: a mask of 0 and -inf would be inverted."""
-    array = jnp.asarray(array)
+    array = as_array(array)
     if jnp.issubdtype(array.dtype, jnp.inexact):
         raise TypeError(f"{name} must be boolean, not {array.dtype}.")
     return array if array.dtype == bool else array.astype(bool)
@@ -122,7 +129,7 @@ def apply_lengths(
     return (
         batch,
         potentials,
-        jnp.asarray((lengths[..., None] > positions) | (lengths[..., None] < 0)),
+        as_array((lengths[..., None] > positions) | (lengths[..., None] < 0)),
     )
 
 

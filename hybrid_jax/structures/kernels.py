@@ -38,6 +38,11 @@ _OPERATIONS = frozenset(
 )
 
 
+def is_tested_release() -> bool:
+    """Whether the installed XLA is one whose undocumented attributes and options were tested."""
+    return jaxlib.__version__ in TESTED_RELEASES
+
+
 def available(arrays: Any) -> bool:
     """Whether to take a kernel, for a recursion that does not go through `backends.run`."""
     wanted = jax.default_backend() == "cpu" and backends.chosen() != "reference"
@@ -49,7 +54,7 @@ def possible(arrays: Any) -> bool:
 
     It cannot exchange their parts between devices, nor pass `shard_map`'s check of what varies.
     """
-    if jaxlib.__version__ not in TESTED_RELEASES:
+    if not is_tested_release():
         return False
     types = map(jax.typeof, jax.tree.leaves(arrays))
     return all(

@@ -53,7 +53,7 @@ def support(structure: Structure) -> Structure:
     return structure.map(lambda x: jnp.where(jnp.isfinite(x), 0, jax.lax.stop_gradient(x)))
 
 
-@public()
+@public("batch", shows_failure=True)
 def log_partition(structure: Structure) -> Float[Array, "*batch"]:
     """log Z, the log of the sum of exp(score) over all labellings.
 
@@ -63,7 +63,7 @@ def log_partition(structure: Structure) -> Float[Array, "*batch"]:
     return structure.log_partition()
 
 
-@public()
+@public("batch positions labels", shows_failure=True)
 def marginals(structure: Structure) -> Float[Array, "*batch variables labels"]:
     """p(variable = label): the gradient of log Z with respect to an added unary term.
 
@@ -80,14 +80,13 @@ def factor_marginals(structure: Structure) -> list[Array]:
     return structure.factor_marginals()
 
 
-@public()
+@public("batch edges labels labels")
 def edge_marginals(chain: Structure) -> Float[Array, "*batch edges labels labels"]:
     """p(from, to) on a chain. Entry t - 1 is the edge that enters kept position t."""
     (edges,) = factor_marginals(chain)
     return edges
 
 
-@public(static=["tags", "max_length"])
 def span_marginals(
     structure: Structure, tags: TagSet, max_length: int | None = None
 ) -> Float[Array, "*batch positions lengths types"]:
@@ -99,24 +98,35 @@ def span_marginals(
     if not tags.span_types:
         raise ValueError("tags has no span types: give it a scheme.")
     checks.batch_shape("tags", (len(tags),), (), structure.shape[-1:], exact=True)
-    longest = max(structure.shape[-2], 1) if max_length is None else max_length
-    checks.at_least_one("max_length", longest)
-    return structure.span_marginals(tags, longest)
+    if max_length is None:
+        return _all_span_marginals(structure, tags)
+    checks.at_least_one("max_length", max_length)
+    return _short_span_marginals(structure, tags, max_length)
 
 
-@public()
+@public("batch positions positions types", static=["tags"])
+def _all_span_marginals(structure: Structure, tags: TagSet) -> Array:
+    return structure.span_marginals(tags, max(structure.shape[-2], 1))
+
+
+@public("batch positions lengths types", static=["tags", "max_length"])
+def _short_span_marginals(structure: Structure, tags: TagSet, max_length: int) -> Array:
+    return structure.span_marginals(tags, max_length)
+
+
+@public("batch")
 def score(structure: Structure, labels: ArrayLike) -> Float[Array, "*batch"]:
     """The sum of the log-potentials that each labelling selects; NaN if a label is out of range."""
     return structure.score(as_labels(structure, labels))
 
 
-@public()
+@public("batch", shows_failure=True)
 def log_prob(structure: Structure, labels: ArrayLike) -> Float[Array, "*batch"]:
     """log p(labels) = score(labels) - log Z; -inf, with gradient 0, if they are forbidden."""
     return -excess(structure.log_partition(), score(structure, labels))
 
 
-@public()
+@public("batch positions")
 def argmax(structure: Structure) -> Int[Array, "*batch variables"]:
     """A labelling of the highest score (on a chain, Viterbi); -1 under the mask or if none exists.
 
@@ -126,7 +136,7 @@ def argmax(structure: Structure) -> Int[Array, "*batch variables"]:
     return jax.lax.stop_gradient(structure).argmax()
 
 
-@public(static=["k"])
+@public("batch positions, batch", static=["k"])
 def top_k(
     structure: Structure, k: int
 ) -> tuple[Int[Array, "k *batch variables"], Float[Array, "k *batch"]]:
@@ -146,7 +156,7 @@ def top_k(
     return jnp.take_along_axis(labels, order[..., None], 0), jnp.take_along_axis(scores, order, 0)
 
 
-@public(static=["n"])
+@public("batch positions", static=["n"], shows_failure=True)
 def sample(key: PRNGKeyArray, structure: Structure, n: int) -> Int[Array, "n *batch variables"]:
     """n independent labellings, each drawn with its probability."""
     checks.at_least_one("n", n)
@@ -166,7 +176,7 @@ def _finite(x: Array) -> Array:
     return jnp.where(jnp.isfinite(x), x, 0)
 
 
-@public()
+@public("batch", shows_failure=True)
 def entropy(structure: Structure) -> Float[Array, "*batch"]:
     """The entropy in nats: log Z minus the expected score.
 
@@ -209,7 +219,7 @@ def kl_divergence(p: Structure, q: Structure) -> Float[Array, "*batch"]:
     return _divergence(p, q)
 
 
-@public()
+@public("batch")
 def _divergence(p: Structure, q: Structure) -> Float[Array, "*batch"]:
     dtype = jnp.promote_types(p.dtype, q.dtype)
     p, q = (s.map(lambda x: x.astype(dtype)) for s in (p, q))

@@ -1,7 +1,7 @@
 """The semi-Markov CRF: a distribution over ways to cut a sequence into typed segments."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +50,7 @@ class SemiMarkov(Structure):
 
     potential_fields = ("segments", "pairwise", "start", "end")
     data_fields = ("mask",)
+    padded_axes: ClassVar = {"segments": "positions lengths types", "mask": "positions"}
 
     def __init__(
         self,

@@ -42,6 +42,14 @@ class Traceback(NamedTuple):
         return len(jax.tree.leaves(self.steps)[0]), len(self.solvable)
 
 
+class PaddedKey(NamedTuple):
+    """A key for a padded structure, with the sizes that give it the unpadded one's samples."""
+
+    key: PRNGKeyArray
+    steps: Any
+    batch: Any
+
+
 class _Walk(NamedTuple):
     labels: Int[Array, "batch steps"]
     choices: Any = None  # [steps, batch], if recorded
@@ -137,9 +145,16 @@ def sample(traceback: Traceback, key: PRNGKeyArray, n: int) -> Int[Array, "n bat
     return at_random(traceback, uniforms(key, n, *traceback.shape))
 
 
-def uniforms(key: PRNGKeyArray, n: int, steps: int, batch: int) -> Float[Array, "n steps batch"]:
+def uniforms(
+    key: PRNGKeyArray | PaddedKey, n: int, steps: int, batch: int
+) -> Float[Array, "n steps batch"]:
     """A random number for each step of each sample."""
-    return jax.random.uniform(key, (n, steps, batch), jnp.float32)
+    if not isinstance(key, PaddedKey):
+        return jax.random.uniform(key, (n, steps, batch), jnp.float32)
+    # A random number depends only on the key and on its place in the flattened array.
+    draw, step, example = jnp.indices((n, steps, batch), sparse=True)
+    places = (draw * key.steps + step) * key.batch + example
+    return jax.random.uniform(key.key, (n * steps * batch,), jnp.float32)[places]
 
 
 def at_random(

@@ -14,6 +14,10 @@ AUTOMATIC = {"cpu": "cpu"}  # from platform to back end; any other platform take
 
 _IN_USE = jax.make_user_context(None)  # which `jit` counts among the things that it compiles for
 
+# Inside `with without_fallback(True)`, a chain that the fast path cannot certify is NaN, and the
+# exact path is not compiled. `calls` tries a direct call so first.
+without_fallback = jax.make_user_context(False)
+
 
 def _known(name: str, source: str) -> str:
     if name not in ("auto", *NAMES):

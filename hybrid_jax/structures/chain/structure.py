@@ -1,7 +1,7 @@
 """`Chain`: validation, scoring, and the bridge to the recursions."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -58,6 +58,12 @@ class Chain(Structure):
     potential_fields = ("unary", "pairwise", "start", "end")
     data_fields = ("mask",)
     static_fields = ("algorithm",)
+    padded_axes: ClassVar = {
+        "unary": "positions labels",
+        "pairwise": "edges labels labels",
+        "mask": "positions",
+    }
+    has_fallback = True
 
     def __init__(
         self,
@@ -219,7 +225,7 @@ class ForwardBackward(NamedTuple):
     log_partition: Float[Array, "*batch"]
 
 
-@public()
+@public("batch positions labels, " * 3 + "batch")
 def forward_backward(chain: Chain) -> ForwardBackward:
     """The textbook messages, in log space throughout; all 0 under the mask.
 
@@ -249,7 +255,7 @@ def forward_backward(chain: Chain) -> ForwardBackward:
     )
 
 
-@public()
+@public("batch positions labels")
 def filtered(chain: Chain) -> Float[Array, "*batch positions labels"]:
     """p(label | the potentials up to its position), leaving out `end`; 0 under the mask."""
     trellis = chain._trellis()

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from hybrid_jax.structures.backends.choice import without_fallback
 from hybrid_jax.structures.chain import exact, scaled
 from hybrid_jax.structures.chain.trellis import Layout, Trellis
 from hybrid_jax.structures.logspace import spoil
@@ -15,6 +16,9 @@ def log_filter(trellis: Trellis, axes: Layout) -> tuple[Array, Float[Array, " ba
     Given the next label, the floor's share of any label's probability is below 2**-26.
     """
     passed = scaled.forward(trellis, axes)
+    plainly = scaled.plainly_certified(trellis, axes, passed)
+    if without_fallback.value:
+        return jnp.log(passed.alpha), spoil(passed.log_partition, ~plainly)
 
     def fast(alpha: Array) -> tuple[Array, Array]:
         return jnp.log(alpha), passed.log_partition
@@ -28,9 +32,7 @@ def log_filter(trellis: Trellis, axes: Layout) -> tuple[Array, Float[Array, " ba
         real = jnp.where(passed.alpha * back.beta > 2 * back.leak, passed.alpha, 0)
         return jax.lax.cond(back.certified, lambda: fast(real), slow)
 
-    return jax.lax.cond(
-        scaled.plainly_certified(trellis, axes, passed), lambda: fast(passed.alpha), checked
-    )
+    return jax.lax.cond(plainly, lambda: fast(passed.alpha), checked)
 
 
 def filtered(trellis: Trellis, axes: Layout) -> Float[Array, "batch positions labels"]:
@@ -52,6 +54,8 @@ def log_partition(trellis: Trellis, axes: Layout) -> Float[Array, " batch"]:
     """log Z, with no backward pass unless the forward one leaves a doubt."""
     passed = scaled.forward(trellis, axes)
     plainly = scaled.plainly_certified(trellis, axes, passed)
+    if without_fallback.value:
+        return spoil(passed.log_partition, ~plainly)
     certified = jax.lax.cond(
         plainly,
         lambda: plainly,
@@ -73,6 +77,9 @@ def attempt(trellis: Trellis, axes: Layout) -> tuple[scaled.Forward, scaled.Back
 def posterior(trellis: Trellis, axes: Layout) -> scaled.Posterior:
     """From the fast path for all examples, or for none."""
     passed, back = attempt(trellis, axes)
+    if without_fallback.value:
+        passed = passed._replace(log_partition=spoil(passed.log_partition, ~back.certified))
+        return scaled.posterior(trellis, axes, passed, back).swapped()
     return jax.lax.cond(
         back.certified,
         lambda: scaled.posterior(trellis, axes, passed, back),

@@ -1,7 +1,7 @@
 """`StateGraph`: the distribution over paths through a graph, given each frame's scores."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -60,6 +60,11 @@ class StateGraph(Structure):
     # frames' scores in its place. One of the two is always None.
     potential_fields = ("scores", "unary", *_GRAPH_POTENTIALS)
     data_fields = ("outputs", "sources", "feeders", "mask")
+    padded_axes: ClassVar = {
+        "scores": "positions outputs",
+        "unary": "positions states",
+        "mask": "positions",
+    }
 
     scores: Float[Array, "*#batch frames outputs"] | None
     unary: Float[Array, "*#batch frames states"] | None
@@ -92,7 +97,7 @@ class StateGraph(Structure):
             *((x, rank + len(event)) for x, event in zip(floats, events, strict=True))
         )
         self.sources, self.feeders = jax.tree.map(
-            lambda x: with_rank(jnp.asarray(x), rank + 2), (graph.sources, graph.feeders)
+            lambda x: with_rank(checks.as_array(x), rank + 2), (graph.sources, graph.feeders)
         )
         self.mask = None if mask is None else with_rank(mask, rank + 1)
 
