@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from hybrid_jax import estimators, losses, mbr, nn, plots, pretrained, tasks
     from hybrid_jax.data.networks import read_network, write_network
     from hybrid_jax.data.uai import read_uai, write_uai
+    from hybrid_jax.language.arpa import read_arpa, write_arpa
+    from hybrid_jax.language.estimation import kneser_ney
+    from hybrid_jax.language.lattice import Lattice
+    from hybrid_jax.language.ngrams import NGramModel
+    from hybrid_jax.language.search import WordSearch, ctc_search, lexicon_search
     from hybrid_jax.runs.load import load
     from hybrid_jax.runs.train import train
     from hybrid_jax.schemes import TagSet
@@ -60,6 +65,11 @@ _NAMES = {
     "structures.networks": "Network",
     "data.uai": "read_uai write_uai",
     "data.networks": "read_network write_network",
+    "language.arpa": "read_arpa write_arpa",
+    "language.estimation": "kneser_ney",
+    "language.lattice": "Lattice",
+    "language.ngrams": "NGramModel",
+    "language.search": "WordSearch ctc_search lexicon_search",
     "structures.coupled": "CoupledChains",
     "structures.hmm": "HMM",
     "structures.hsmm": "HSMM",

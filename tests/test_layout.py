@@ -4,8 +4,8 @@ from pathlib import Path
 import hybrid_jax
 
 # Imports point down this list, never up.
-LAYERS = """__main__ cli runs tasks training pretrained plots data nn estimators mbr losses
-structures schemes spellings errors""".split()
+LAYERS = """__main__ cli runs tasks training pretrained plots language data nn estimators mbr
+losses structures schemes spellings errors""".split()
 # `TagSet.chain` is the one exception: it imports the chain when it is called.
 UPWARDS = {("schemes.py", "hybrid_jax.structures.chain")}
 

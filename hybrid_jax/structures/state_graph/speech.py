@@ -22,7 +22,7 @@ class Pronunciation(list[int]):
         self.probability = probability
 
 
-def _distinct(pronunciations: Pronunciations) -> dict[tuple[int, ...], float]:
+def distinct(pronunciations: Pronunciations) -> dict[tuple[int, ...], float]:
     """The log-probability of each. One that is listed twice has the higher of the two."""
     weights: dict[tuple[int, ...], float] = {}
     for phones in pronunciations:
@@ -60,6 +60,13 @@ class Topology:
     def shortest(self) -> int:
         """The fewest frames that a phone can last."""
         return self.states if isinstance(self.states, int) else 1
+
+    def weights(self, phone: int) -> tuple[float, float]:
+        """The weights of staying in one of a phone's states, and of leaving it."""
+        if not self.durations:
+            return 0.0, 0.0
+        moving = min(self.shortest / self.durations[phone], 0.9)
+        return math.log1p(-moving), math.log(moving)
 
     def stretch(self, phone: int, frames: int) -> NDArray[np.intp]:
         """The outputs of a phone that lasts this long, shared evenly among its states."""
@@ -99,10 +106,7 @@ class _Builder(GraphBuilder):
 
     def unit(self, phone: int, word: int = -1, first: bool = False) -> _Unit:
         kind, size = self.topology.states, self.topology.per_phone
-        stay = leave = 0.0
-        if self.topology.durations:
-            moving = min(self.topology.shortest / self.topology.durations[phone], 0.9)
-            stay, leave = math.log1p(-moving), math.log(moving)
+        stay, leave = self.topology.weights(phone)
         outputs = [phone * size + i for i in range(size)] if kind != "ctc" else [phone + 1, 0]
         states = [self.state(output) for output in outputs]
         for i, state in enumerate(states):
@@ -129,7 +133,7 @@ class _Builder(GraphBuilder):
     ) -> list[_Unit]:
         """Add a word after some units, and return the last unit of each pronunciation."""
         ends = []
-        for phones, own_weight in _distinct(pronunciations).items():
+        for phones, own_weight in distinct(pronunciations).items():
             units = [self.unit(phone, word, i == 0) for i, phone in enumerate(phones)]
             self.join(before, units[0], weight + own_weight)
             for previous, unit in itertools.pairwise(units):
@@ -214,7 +218,7 @@ def word_loop(
             builder.pause([builder.boundary], None),
         )
         for word, pronunciations in enumerate(lexicon):
-            for phones, weight in _distinct(pronunciations).items():
+            for phones, weight in distinct(pronunciations).items():
                 last += builder.word([hubs[phones[0]]], word, [phones], weights[word] + weight)
         for phone, hub in hubs.items():
             builder.join(last, hub._replace(phone=phone))
