@@ -37,6 +37,12 @@ def test_a_flat_start_learns_under_every_decoder(hybrid):
     assert all(scores["per"] < 5 and scores["wer"] < 5 for scores in decoders.values())
 
 
+def test_the_word_loop_gives_confidences_and_the_best_sentences(hybrid, corpus):
+    (record,) = hj.load(hybrid).annotate([corpus / "0.wav"], probabilities=True, top_k=2)
+    assert record["top_k"][0]["labels"] == [x["label"] for x in record["words"]]
+    assert all(0.5 < x["probability"] <= 1 for x in record["words"])
+
+
 def test_any_format_rate_and_channels_give_the_same_timed_words(hybrid, tmp_path):
     for name, rate, channels, format in (
         ("a.wav", 8000, 1, "WAV"),

@@ -13,12 +13,14 @@ from pydantic import Field, PositiveInt
 
 from hybrid_jax.data.speech import Corpus, Utterance
 from hybrid_jax.errors import UserError
+from hybrid_jax.language.ngrams import NGramModel
 from hybrid_jax.tasks.config import TaskConfig, Trained, Vocabularies
 from hybrid_jax.tasks.encoders import Encoder, RecurrentEncoder
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.speech.data import SpeechData
 from hybrid_jax.tasks.speech.features import Augment, Features, utterance_of
 from hybrid_jax.tasks.speech.inventory import Inventory
+from hybrid_jax.tasks.speech.language import LanguageModel
 from hybrid_jax.tasks.speech.systems import AnySystem, SequenceTrained
 from hybrid_jax.tasks.speech.task import Recogniser
 from hybrid_jax.tasks.splits import InMemory, Split, Splits
@@ -45,8 +47,14 @@ class SpeechConfig(TaskConfig):
     augment: Augment = Augment()
     encoder: Encoder = RecurrentEncoder()
     system: AnySystem = SequenceTrained()
+    language_model: LanguageModel | None = Field(
+        None,
+        description="An n-gram model of words. Without one, words are weighed by their counts.",
+    )
     decoder: str | None = Field(
-        None, description="By default the system's first decoder: viterbi or greedy."
+        None,
+        description="By default ngram with a language model, and otherwise the system's first "
+        "decoder: viterbi or greedy.",
     )
 
     inputs_section: ClassVar[str | None] = "features"
@@ -112,6 +120,10 @@ class SpeechConfig(TaskConfig):
         if self.system.uses_times and recordings[0].utterance.phones:
             inventory.count_frames(recordings, self.features.step, self.system.topology(inventory))
         task = self.restore(dataclasses.asdict(inventory))
+        if self.language_model:
+            transcripts = [x.utterance.words or () for x in recordings]
+            task.use(self.language_model.build(transcripts, inventory.words, self.data.encoding))
+            task.search.words.check()
         return task, splits._replace(train=self.data.usable(recordings, task.trainable))
 
     def restore(self, vocabularies: Vocabularies, frozen: Params = None) -> Recogniser:
@@ -121,7 +133,10 @@ class SpeechConfig(TaskConfig):
                 f"features: a frame has the shape {self.features.shape}, but the run whose "
                 f"weights are used had {trained}."
             )
-        return Recogniser(self, inventory)
+        task = Recogniser(self, inventory)
+        if self.language_model and frozen is not None:
+            task.use(NGramModel.from_arrays(frozen["language_model"]))
+        return task
 
 
 def _as_wav(audio: Any, place: str) -> bytes:

@@ -1,8 +1,8 @@
 """From a network's outputs to timed phones and words: recognition and forced alignment."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import jax
@@ -14,13 +14,16 @@ from numpy.typing import NDArray
 from hybrid_jax import mbr
 from hybrid_jax.data.timed import Timed
 from hybrid_jax.errors import UserError
+from hybrid_jax.language.lattice import Lattice
+from hybrid_jax.language.ngrams import NGramModel
 from hybrid_jax.structures.state_graph import Graph, StateGraph
 from hybrid_jax.structures.state_graph import speech as graphs
 from hybrid_jax.tasks.batching import Batches, Pack, by_slot
 from hybrid_jax.tasks.examples import Example
-from hybrid_jax.tasks.protocol import Answer
+from hybrid_jax.tasks.options import PredictOptions
+from hybrid_jax.tasks.protocol import Answer, Record, rounded
 from hybrid_jax.tasks.runner import Runner
-from hybrid_jax.tasks.speech import systems
+from hybrid_jax.tasks.speech import language, systems
 from hybrid_jax.tasks.speech.features import Recording
 from hybrid_jax.tasks.speech.inventory import Inventory
 from hybrid_jax.tasks.speech.network import Acoustics
@@ -41,15 +44,42 @@ def _starts(graph: graphs.SpeechGraph, unit: Unit, path: Any) -> Any:
 
 
 class Search:
-    """The decoders of one model. `step` is the seconds from one frame to the next."""
+    """The decoders of one model.
+
+    `step` is the seconds from one frame to the next, and `tuned` gives the run's tuned scales.
+    The graphs are searched on the devices. The pruned search for words runs on the host, so for
+    that an answer carries the scores themselves.
+    """
 
     def __init__(
-        self, system: systems.System, inventory: Inventory, step: float, apply: Compiled
+        self,
+        system: systems.System,
+        inventory: Inventory,
+        step: float,
+        apply: Compiled,
+        tuned: Callable[[], dict[str, float]],
     ) -> None:
+        self._tuned = tuned
+        self._language: language.LanguageModel | None = None
+        self.language_model: NGramModel | None = None
         self.system, self.inventory, self._step, self._apply = system, inventory, step, apply
         words = inventory.words and not isinstance(system, systems.Transducer)
         self.units: tuple[Unit, ...] = ("phones", "words") if words else ("phones",)
         self._graphs: dict[Unit, graphs.SpeechGraph] = {}
+
+    def use(self, config: language.LanguageModel | None, model: NGramModel) -> None:
+        """Take a language model, before any search for words."""
+        if "words" not in self.units:
+            raise UserError("language_model: this run recognises phones, and no words.")
+        self._language, self.language_model = config, model
+
+    @cached_property
+    def words(self) -> language.Words:
+        """The pruned search for words."""
+        scale = getattr(self.system, "acoustic_scale", 1.0)
+        return language.Words(
+            self._language, self.language_model, self.inventory, self._topology(), scale
+        )
 
     def graph(self, unit: Unit | None = None) -> graphs.SpeechGraph:
         """The phone bigram or the loop of words; by default that of the largest unit."""
@@ -73,7 +103,15 @@ class Search:
         return self.system.topology(self.inventory)
 
     def decode(self, acoustics: Acoustics, decoder: str, scales: Mapping[Unit, float]) -> Answer:
-        """A batch's phones, words or both, each at its scale. Words come from the word loop."""
+        """A batch's phones, words or both, each at its scale.
+
+        Words come from the word loop, unless the decoder is one of the language model's. Then the
+        phones are those of the system's first decoder.
+        """
+        if decoder in language.DECODERS:
+            phones = self.decode(acoustics, self.system.decoders[0], {"phones": scales["phones"]})
+            # An answer holds only arrays, so one of them is named for the decoder.
+            return phones | {decoder: acoustics.lengths, "scores": acoustics.scores}
 
         def transcript(x: Acoustics) -> mbr.Transcript:
             return self.system.search(decoder, x.head, x.outputs, x.lengths, self.inventory)
@@ -108,13 +146,61 @@ class Search:
 
     def tiers(self, answer: Answer, recording: Recording) -> Tiers:
         """One recording's share of what `decode` found, with its times."""
-        return {
+        tiers = {
             unit: self._transcribed(answer[unit], recording)
             if isinstance(answer[unit], mbr.Transcript)
             else self.along(self.graph(unit), unit, answer[unit], recording)
             for unit in self.units
             if unit in answer
         }
+        if "ngram" in answer:
+            words = [(x.start, x.end, x.text) for x in self._lattice(answer, recording).path()]
+        elif "ngram_mbr" in answer:
+            words = [(x.start, x.end, x.text) for x in self._lattice(answer, recording).mbr().words]
+        else:
+            return tiers
+        return tiers | {"words": [self._timed(*word, recording) for word in words]}
+
+    def _lattice(self, answer: Answer, recording: Recording) -> Lattice:
+        """A recording's lattice, which its answer keeps for the next to ask."""
+        if "lattice" not in answer:
+            scores, weights = (
+                answer["scores"][: recording.frames],
+                self.words.weights(self._tuned()),
+            )
+            answer["lattice"] = self.words.lattice(scores, weights)
+        return answer["lattice"]
+
+    def for_lattices(self, acoustics: Acoustics, options: PredictOptions) -> Answer:
+        """What a batch's answer must have to be `annotated`."""
+        if options.top_k and "words" not in self.units:
+            raise UserError("--top-k lists sentences, and this run recognises only phones.")
+        wanted = (options.top_k or options.probabilities) and "words" in self.units
+        return {"scores": acoustics.scores} if wanted else {}
+
+    def annotated(
+        self, record: Record, answer: Answer, recording: Recording, options: PredictOptions
+    ) -> Record:
+        """A recording's record, with its words' confidences and its best sentences if asked for."""
+        for word in record.get("words", ()) if options.probabilities else ():
+            frames = round(word["start"] / self._step), round(word["end"] / self._step)
+            confidence = self._lattice(answer, recording).confidence(word["label"], *frames)
+            word["probability"] = rounded(confidence)
+        if options.top_k:
+            record["top_k"] = [
+                {"labels": [word.text for word in x.words], "probability": rounded(x.probability)}
+                for x in self._lattice(answer, recording).top_k(options.top_k)
+            ]
+        return record
+
+    def tune_words(self, runner: Runner, dev: Sequence[Example]) -> dict[str, float]:
+        """The weight and the word penalty of any language model, chosen on some recordings."""
+        if not self.language_model:
+            return {}
+        rows = runner.run(runner.batches(dev, "score"), lambda acoustics, _: acoustics.scores)
+        return self.words.tune(
+            [(scores[: x.inputs.frames], x.inputs.utterance.words or ()) for x, scores in rows]
+        )
 
     def align(
         self, runner: Runner, batches: list[Batches], scale: float

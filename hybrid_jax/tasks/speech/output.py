@@ -31,8 +31,11 @@ def lines(
     task: "Recogniser", runner: Runner, paths: Sequence[Path], options: PredictOptions
 ) -> Iterator[str]:
     """The lines for some audio files, manifests or whole corpora."""
-    if options.probabilities and (options.align or not options.jsonl):
-        raise UserError("--probabilities: for speech it needs --jsonl, and not --align.")
+    unit = "phones" if options.phones else task.search.units[-1]
+    if options.probabilities and (options.align or not (options.jsonl or unit == "words")):
+        raise UserError("--probabilities does not go with --align, and for phones needs --jsonl.")
+    if options.top_k and (options.align or not options.jsonl):
+        raise UserError("--top-k: for speech it needs --jsonl, and not --align.")
     examples = [example for path in paths for example in task.config.read(path, whole=True)]
     places: dict[str, str] = {}
     for name, place, *_ in (example.inputs for example in examples):
@@ -47,12 +50,15 @@ def lines(
         results = (
             (x.inputs, task.prediction(x, y), task.record(x, y, options)) for x, y in answers
         )
-    unit = "phones" if options.phones else task.search.units[-1]
     for recording, tiers, as_json in results:
         if options.textgrid:
             hosts.on_leader(partial(_write_textgrid, options.textgrid, recording, tiers))
-        name = recording.utterance.name
-        yield from [json_line(as_json)] if options.jsonl else timed.ctm_lines(name, tiers[unit])
+        if options.jsonl:
+            yield json_line(as_json)
+            continue
+        rows = timed.ctm_lines(recording.utterance.name, tiers[unit])
+        for row, item in zip(rows, as_json[unit], strict=True):
+            yield f"{row} {item['probability']:.4f}" if options.probabilities else row
 
 
 def _write_textgrid(folder: Path, recording: Recording, tiers: Tiers) -> None:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from hybrid_jax.data.speech import Utterance
 from hybrid_jax.errors import UserError
+from hybrid_jax.language.ngrams import NGramModel
 from hybrid_jax.structures.protocol import Structure
 from hybrid_jax.structures.state_graph import StateGraph
 from hybrid_jax.tasks.batching import (
@@ -34,7 +35,7 @@ from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.options import PredictOptions
 from hybrid_jax.tasks.protocol import Answer, Judge, Record, Task
 from hybrid_jax.tasks.runner import Runner
-from hybrid_jax.tasks.speech import evaluation, output, systems
+from hybrid_jax.tasks.speech import evaluation, language, output, systems
 from hybrid_jax.tasks.speech.decoders import Search, Tiers, Unit
 from hybrid_jax.tasks.speech.features import Recording, utterance_of
 from hybrid_jax.tasks.speech.inventory import Inventory
@@ -58,14 +59,20 @@ class Recogniser(Task):
     config: "SpeechConfig"
     metrics = evaluation.METRICS
     selection = Selection("per", higher_is_better=False)
-    options = ("probabilities", "phones", "align", "textgrid")
+    options = ("probabilities", "top_k", "phones", "align", "textgrid")
     chunk = 512
 
     def __init__(self, config: "SpeechConfig", inventory: Inventory) -> None:
         super().__init__(config, dataclasses.asdict(inventory))
         self.system, self.inventory = config.system, inventory
         self.network = Network(config.encoder.build(), self.system.size(inventory))
-        self.search = Search(self.system, inventory, config.features.step, self.apply)
+        self.search = Search(
+            self.system,
+            inventory,
+            config.features.step,
+            self.apply,
+            lambda: self.vocabularies["scales"],
+        )
         self.decoders = dict.fromkeys(self.system.decoders)
         self._sizes = Sizes(slack=1.0, coarseness=4)
         criterion = getattr(self.system, "criterion", None)
@@ -75,6 +82,15 @@ class Recogniser(Task):
             else None
         )
         self.watch = evaluation.watch_for_collapse if criterion == "likelihood" else None
+
+    def use(self, model: NGramModel) -> None:
+        """Recognise words under a language model, by default."""
+        self.search.use(self.config.language_model, model)
+        self.decoders = dict.fromkeys([*language.DECODERS, *self.system.decoders])
+
+    def frozen(self) -> Params:
+        model = self.search.language_model
+        return {"language_model": model.to_arrays()} if model else {}
 
     @cached_property
     def labels(self) -> list[str]:  # type: ignore[override]
@@ -214,7 +230,7 @@ class Recogniser(Task):
         """The acoustic scale with the fewest errors, for each graph; of equals, the middle one."""
         if "viterbi" not in self.decoders:
             return {}
-        scales, search = {}, self.search
+        scales, search = dict[str, float](), self.search
 
         def at_each(acoustics: Acoustics) -> dict[float, Answer]:
             return {
@@ -227,7 +243,7 @@ class Recogniser(Task):
             rates = [round(scores[x].summary()[evaluation.RATES[unit]], 6) for x in _SCALES]
             best = [x for x, rate in zip(_SCALES, rates, strict=True) if rate == min(rates)]
             scales[unit] = best[len(best) // 2]
-        return {"scales": scales}
+        return {"scales": search.tune_words(runner, dev.examples) | scales}
 
     # Decoding and output
 
@@ -264,11 +280,16 @@ class Recogniser(Task):
         for batches in runner.in_chunks(examples, self.chunk):
             yield from self.search.align(runner, batches, self._scale("phones"))
 
+    def answer(self, potentials: Acoustics, options: PredictOptions) -> Answer:
+        answer = super().answer(potentials, dataclasses.replace(options, top_k=None))
+        return answer | self.search.for_lattices(potentials, options)
+
     def probabilities(self, potentials: Acoustics, answer: Answer) -> Answer:
         return {}
 
     def fields(self, example: Example, answer: Answer, options: PredictOptions) -> Record:
-        return output.record(example.inputs, self.prediction(example, answer))
+        record = output.record(example.inputs, self.prediction(example, answer))
+        return self.search.annotated(record, answer, example.inputs, options)
 
     def write(
         self, runner: Runner, paths: Sequence[Path], options: PredictOptions
