@@ -35,6 +35,7 @@ class Verdict(NamedTuple):
 
     counts: Counts
     mistakes: Sequence[Mistake] = ()
+    parts: Sequence[Counts] = ()  # of a long example's stretches, which intervals resample instead
 
 
 def ratio(above: str, below: str, scale: float = 100) -> Metric:
@@ -97,20 +98,16 @@ class Scores:
 
     def gain(self, baseline: "Scores", metric: str) -> dict[str, float]:
         """The metric less the baseline's, with a 95% interval from resampling the examples."""
-        names = [key for key in self.totals | baseline.totals if isinstance(key, str)]
-        tables = np.array(
-            [
-                [[x.counts.get(name, 0) for name in names] for x in s.verdicts]
-                for s in (self, baseline)
-            ],
-            float,
-        )
+        units = [[x for v in s.verdicts for x in v.parts or [v.counts]] for s in (self, baseline)]
+        by_type = any(verdict.parts for verdict in self.verdicts)  # as a macro average needs
+        names = [key for key in self.totals | baseline.totals if by_type or isinstance(key, str)]
+        tables = np.array([[[x.get(name, 0) for name in names] for x in s] for s in units], float)
 
         def difference(weights: Any) -> Any:
             ours, theirs = (dict(zip(names, sums, strict=True)) for sums in weights @ tables)
             return self.metrics[metric](ours) - self.metrics[metric](theirs)
 
-        rng, size = np.random.default_rng(0), len(self.verdicts)
+        rng, size = np.random.default_rng(0), len(units[0])
         draws = (np.bincount(rng.integers(size, size=size), None, size) for _ in range(_RESAMPLES))
         low, high = np.percentile(list(map(difference, draws)), [2.5, 97.5])
         return {"gain": float(difference(np.ones(size))), "low": float(low), "high": float(high)}

@@ -21,6 +21,9 @@ from hybrid_jax.tasks.runner import Runner
 from hybrid_jax.tasks.splits import as_source
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from hybrid_jax.structures.hmm import HMM
     from hybrid_jax.tasks.speech.decoders import Tiers
 
 Data = str | os.PathLike[str] | Iterable[Any]
@@ -74,12 +77,10 @@ class Model:
 
         Returns:
             A prediction for each input: a list of labels for a tagger, timed phones and words for
-            speech, and for pose one array [images, joints, 3] of x, y and a probability.
+            speech, and for pose one array [images, joints, 3] of x, y and a probability. For a
+            series it is the table, with a further column `predicted`.
         """
-        task, examples, name = self._task, self.config.inputs(inputs), self._task.decoder(decoder)
-        chunks = self._runner.in_chunks(examples, task.chunk)
-        answers = (self._runner.run(x, lambda p, _: task.decode(p, name)) for x in chunks)
-        return task.gathered([task.prediction(*pair) for chunk in answers for pair in chunk])
+        return self._task.predict(self._runner, inputs, PredictOptions(decoder))
 
     def posterior(self, inputs: Iterable[Any]) -> Structure:
         """The model's distribution over the labellings of each input, constraints included.
@@ -110,7 +111,7 @@ class Model:
         if rows.dtype.kind not in "iu" or not rows.ndim or rows.max(initial=0) >= len(self.labels):
             raise UserError(f"labels must be an array of integers below {len(self.labels)}.")
         if rows.ndim > 2:
-            inputs = None if inputs is None else list(inputs)
+            inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
             return self._task.gathered([self.spell(batch, inputs) for batch in rows])
         batch = np.atleast_2d(rows)
         examples: Any = [None] * len(batch) if inputs is None else self._loaded(inputs)
@@ -217,6 +218,20 @@ class Model:
     def heat_maps(self, images: Iterable[Any]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Pose: [images, joints, rows, columns] on each square, before and after the MRF."""
         return self._special("heat_maps")(self._runner, self.config.inputs(images))
+
+    def table(
+        self, tables: Data, *, decoder: str | None = None, fixed: bool = False
+    ) -> "DataFrame | list[DataFrame]":
+        """Series: what `predict` gives, with each label's probability in further columns.
+
+        With `fixed`, the labels that a table has are kept, and the others are filled in.
+        """
+        options = PredictOptions(decoder, probabilities=True, fixed=fixed)
+        return self._special("table")(self._runner, tables, options)
+
+    def hmm(self) -> "HMM":
+        """Series with no label column: the HMM that was fitted."""
+        return self._special("hmm")()
 
     def _special(self, method: str) -> Any:
         if not hasattr(self._task, method):

@@ -6,7 +6,7 @@ labels that have a name for each variable. A task overrides only what differs fr
 
 import abc
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from hybrid_jax.tasks.config import TaskConfig, Trained, Vocabularies
 from hybrid_jax.tasks.evaluation import Gold
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.options import PredictOptions
-from hybrid_jax.tasks.runner import Runner
+from hybrid_jax.tasks.runner import Runner, mean_of
 from hybrid_jax.training import devices
 from hybrid_jax.training.config import ExampleTraining
 from hybrid_jax.training.problem import EM, Params, Selection
@@ -88,10 +88,18 @@ class Task(abc.ABC):
     def run(self, method: str, params: Params, inputs: Any) -> Any:
         """Call a method such as `potentials` on every device's part of the inputs."""
         if self.unchecked:
-            part = jax.tree.map(lambda x: x[0], inputs)
+            self.check_weights(params, jax.tree.map(lambda x: x[0], inputs))
+        return self.apply(method, getattr(self, method), inputs, shared=params)
+
+    def check_weights(self, params: Params, part: Any) -> None:
+        """Refuse stored weights that do not fit the network, unless they are known to."""
+        if self.unchecked:
             check_tree(params, jax.eval_shape(self.init, jax.random.key(0), part), self.unchecked)
             self.unchecked = None
-        return self.apply(method, getattr(self, method), inputs, shared=params)
+
+    def mean(self, each: list[Any]) -> Any:
+        """An ensemble's potentials for a batch, from what `run` gave for each member."""
+        return self.apply("mean", mean_of, each)
 
     def structure(self, potentials: Any) -> Structure:
         """The distribution that the potentials stand for."""
@@ -193,6 +201,13 @@ class Task(abc.ABC):
     def prediction(self, example: Example, answer: Answer) -> Any:
         """What `predict` gives for one example."""
         return self.spell(answer["labels"], example)
+
+    def predict(self, runner: Runner, inputs: Iterable[Any], options: PredictOptions) -> Any:
+        """What `Model.predict` gives for some inputs."""
+        examples, name = self.config.inputs(inputs), self.decoder(options.decoder)
+        chunks = runner.in_chunks(examples, self.chunk)
+        answers = (runner.run(x, lambda p, _: self.decode(p, name)) for x in chunks)
+        return self.gathered([self.prediction(*pair) for chunk in answers for pair in chunk])
 
     def gathered(self, predictions: list[Any]) -> Any:
         """What `predict` gives for a list of examples."""

@@ -51,7 +51,7 @@ class Runner(NamedTuple):
                 task.run(network, params, own.inputs(pack.own()))
                 for task, params, own in zip(*self, batches, strict=True)
             ]
-            return query(self.tasks[0].apply("mean", _mean, each) if each[1:] else each[0], pack)
+            return query(self.tasks[0].mean(each) if each[1:] else each[0], pack)
 
         examples, packs, *_ = batches[0]
         answers = collect(packs, map(compute, packs))
@@ -60,10 +60,12 @@ class Runner(NamedTuple):
     def mean(self, potentials: Callable[["Task", Params], Any]) -> Any:
         """The mean of the potentials that a function gives for each member."""
         each = list(map(potentials, *self))
-        return _mean(each) if each[1:] else each[0]
+        return mean_of(each) if each[1:] else each[0]
 
 
-def _mean(trees: list[Any]) -> Any:
+def mean_of(trees: list[Any]) -> Any:
+    """The mean of several members' potentials."""
+
     def mean(*leaves: Any) -> Any:
         if isinstance(leaves[0], Structure):
             return combine(leaves)

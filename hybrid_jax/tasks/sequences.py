@@ -77,6 +77,10 @@ class SequenceTask(Task):
         packs = pack(lengths, items, devices.count(), sizes, short)
         return packed(examples, packs, self.inputs.encode(examples, packs, sizes))
 
+    def whole_batches(self, examples: Sequence[Example]) -> Batches:
+        """Batches for `posterior`, in which every sequence is held whole."""
+        return self.batches(examples, "predict")
+
     def in_training(self, params: Params, inputs: Packed, key: PRNGKeyArray | None) -> Any:
         """The structure that a loss reads, with dropout if there is a key."""
         rngs = {} if key is None else {"dropout": key}
@@ -90,11 +94,10 @@ class SequenceTask(Task):
 
         def structure(task: Any, params: Params) -> Any:
             alone = Runner([task], [params])
-            rows = alone.run(alone.batches(examples), lambda x, _: x, network="features")
+            rows = alone.run([task.whole_batches(examples)], lambda x, _: x, network="features")
             features = padded([row for _, row in rows], lengths)
-            return task._head(
-                {"params": jax.device_get(params["head"])}, features, np.array(lengths, np.int32)
-            )
+            head = {"params": jax.device_get(params.get("head", {}))}
+            return task._head(head, features, np.array(lengths, np.int32))
 
         return runner.mean(structure)
 

@@ -36,7 +36,8 @@ def as_source(value: Any) -> Files | InMemory:
         return value
     if isinstance(value, Mapping) and list(value) == ["in_memory"]:
         return InMemory(int(value["in_memory"]))
-    items = [value] if isinstance(value, str | os.PathLike) else value
+    is_table = hasattr(value, "columns")  # iterating over a DataFrame would give their names
+    items = [value] if is_table or isinstance(value, str | os.PathLike) else value
     if isinstance(items, Mapping) or not isinstance(items, Iterable) or not (items := list(items)):
         raise UserError("give a file, a list of files, or a list of (input, labels) pairs")
     if all(isinstance(x, str | os.PathLike) for x in items):
@@ -112,8 +113,9 @@ class Sources(Section):
         """All the data. Folds and any development split are the same for every seed."""
         train, dev = read("train"), read("dev")
         train, test = (train, read("test")) if self.fold is None else self._fold(train, self.fold)
-        if dev:
-            return Splits(train, dev, test)
+        return Splits(train, dev, test) if dev else Splits(*self._development(train), test)
+
+    def _development(self, train: list[Example]) -> tuple[list[Example], list[Example]]:
         ranks = self.ranks(train, development=True)
         if (groups := ranks.max() + 1) < 2:
             raise UserError(
@@ -121,13 +123,16 @@ class Sources(Section):
                 "Check that examples are separated, or give data.dev."
             )
         size = min(max(round(self.dev_fraction * groups), 1), groups - 1)
-        return Splits(*_parted(train, ranks < size), test)
+        return _parted(train, ranks < size)
 
-    def _fold(self, examples: list[Example], fold: int) -> tuple[list[Example], list[Example]]:
+    def _check_fold(self, fold: int) -> None:
         if self.test:
             raise UserError("data.fold: a fold is the test data, so data.test cannot be given too.")
         if fold >= self.folds:
             raise UserError(f"data.fold: folds count from 0, and data.folds is {self.folds}.")
+
+    def _fold(self, examples: list[Example], fold: int) -> tuple[list[Example], list[Example]]:
+        self._check_fold(fold)
         ranks = self.ranks(examples, development=False)
         if ranks.max() + 1 < self.folds:
             raise UserError(
