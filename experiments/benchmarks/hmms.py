@@ -2,8 +2,8 @@
 
     HYBRID_JAX_DATA=FOLDER python experiments/benchmarks/hmms.py [diagonal] [full]
 
-Both sides fit 2 to 8 states to all five sensors, from five starts of at most 100 steps. Our time
-includes compiling. hmmlearn's float64 code scores both sides' models.
+Both sides fit 2 to 8 states to all five sensors, from five starts of at most 100 steps. Times are
+CPU seconds, and ours includes compiling. hmmlearn's float64 code scores both sides' models.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ import jax
 import numpy as np
 import pandas as pd
 from hmmlearn.hmm import GaussianHMM
+from threadpoolctl import threadpool_limits
 
 import hybrid_jax as hj
 from hybrid_jax.runs.tables import markdown
@@ -53,25 +54,26 @@ def scored_by_hmmlearn(hmm: hj.HMM, x: Any, covariance: str) -> float:
     return model.score(x)
 
 
+@threadpool_limits.wrap(1)  # threads that wait by spinning would count against hmmlearn
 def table(covariances: tuple[str, ...] = ("diagonal", "full")) -> str:
     """Each side's log-likelihoods, and its time for the whole search."""
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     x, rows = sensors(), []
     for covariance in covariances:
         jax.clear_caches()
-        began = time.perf_counter()
+        began = time.process_time()
         choice = hj.estimators.choose_hmm(jax.random.key(0), x, STATES, covariance=covariance)
-        ours = time.perf_counter() - began
+        ours = time.process_time() - began
         totals = [scored_by_hmmlearn(choice.models[states], x, covariance) for states in STATES]
         rows.append([f"{covariance}, ours", *(f"{t:.0f}" for t in totals), f"{ours:.1f}", ""])
         for implementation in ("log", "scaling"):
-            began = time.perf_counter()
+            began = time.process_time()
             totals = [best_of_hmmlearn(x, states, covariance, implementation) for states in STATES]
-            theirs = time.perf_counter() - began
+            theirs = time.process_time() - began
             cells = [f"{total:.0f}" for total in totals]
             name = f"{covariance}, hmmlearn, {implementation}"
             rows.append([name, *cells, f"{theirs:.1f}", f"{theirs / ours:.2f}"])
-    return markdown(["states", *map(str, STATES), "seconds", "speed-up"], rows)
+    return markdown(["states", *map(str, STATES), "CPU s", "speed-up"], rows)
 
 
 if __name__ == "__main__":

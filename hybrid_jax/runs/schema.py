@@ -18,6 +18,7 @@ TASKS = {
     "roles": "hybrid_jax.tasks.tagging.formats.roles:RolesConfig",
     "coupled": "hybrid_jax.tasks.tagging.formats.text:CoupledConfig",
     "arrays": "hybrid_jax.tasks.tagging.formats.arrays:ArraysConfig",
+    "series": "hybrid_jax.tasks.series.config:SeriesConfig",
     "speech": "hybrid_jax.tasks.speech.config:SpeechConfig",
     "pose": "hybrid_jax.tasks.pose.config:PoseConfig",
     "synthetic": "hybrid_jax.tasks.tagging.formats.synthetic:SyntheticConfig",

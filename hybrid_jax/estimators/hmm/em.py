@@ -23,7 +23,7 @@ Hidden = TypeVar("Hidden", bound=HiddenModel)
 
 SMALL_DATA = 2**18  # values, up to which compiling takes longer than EM
 _SAMPLE = 20_000  # frames from which a column's spread is estimated
-_NARROWEST = 1e-6  # of a column's spread: the least deviation, some ten roundings of float32
+NARROWEST = 1e-6  # of a column's spread: the least deviation, some ten roundings of float32
 _SPREADS = (1e-15, 1e15)  # beyond these, variances do not fit in float32
 _GRACE = 10  # steps before a start may be given up, since EM often begins slowly
 
@@ -79,7 +79,7 @@ def priors(
                     f"Column {name} varies by about {spread:.0e}, whose square float32 cannot "
                     "hold. Change its unit."
                 )
-        floor = (_NARROWEST * found) ** 2
+        floor = (NARROWEST * found) ** 2
     floor = np.maximum(floor, np.finfo(np.float32).tiny / np.finfo(np.float32).eps ** 0.5)
     return Priors(np.broadcast_to(floor, len(names)), np.float64(pseudocount))
 

@@ -18,6 +18,17 @@ from hybrid_jax.errors import UserError
 Shapes = dict[str, tuple[int, ...]]
 
 
+class RefusedValue(UserError):
+    """A value that the emissions cannot produce, for a caller who knows more of where it lies."""
+
+    def __init__(self, row: int, column: str, problem: str) -> None:
+        super().__init__(row, column, problem)
+        self.row, self.column, self.problem = row, column, problem
+
+    def __str__(self) -> str:
+        return f"Row {self.row} of column {self.column} {self.problem}"
+
+
 class Emissions(Protocol):
     """A pytree of parameters, such as a `NamedTuple`. This much is enough for inference."""
 
@@ -75,7 +86,7 @@ def refuse(wrong: NDArray[np.bool_], x: NDArray[Any], names: Sequence[str], reas
     """Name the first value that is `wrong`, if there is one."""
     if wrong.any():
         row, column = divmod(int(wrong.argmax()), wrong.shape[1])
-        raise UserError(f"Row {row} of column {names[column]} holds {x[row, column]:g}, {reason}.")
+        raise RefusedValue(row, names[column], f"holds {x[row, column]:g}, {reason}.")
 
 
 def origin(emissions: Emissions, x: NDArray[Any]) -> NDArray[np.float64]:

@@ -1,0 +1,1 @@
+"""Labelling the rows of a table, or finding its hidden states."""
