@@ -247,13 +247,18 @@ def is_tree(heads, projective, single_root):
     return not projective or all(head in ancestors(word) for head, word in between)
 
 
+@functools.cache
+def _trees(length, projective, single_root):
+    every = itertools.product(range(length + 1), repeat=length)
+    return [heads for heads in every if is_tree(heads, projective, single_root)]
+
+
 def dependency_case(arcs, lengths, projective, single_root):
     (places,), words, references = _places([arcs]), arcs.shape[1], []
     for b, length in enumerate(lengths):
         paths = [
             ([*heads, *[-1] * (words - length)], [places[b, m, h] for m, h in enumerate(heads)])
-            for heads in itertools.product(range(length + 1), repeat=length)
-            if is_tree(heads, projective, single_root)
+            for heads in _trees(length, projective, single_root)
         ]
         references.append(_reference(paths, [arcs], words + 1))
     options = np.array(lengths), projective, single_root

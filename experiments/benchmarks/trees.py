@@ -21,12 +21,15 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 import torch_struct
+from rapidfuzz.distance import Levenshtein
 from timing import Contest, against_peers, race
 from ufal.chu_liu_edmonds import chu_liu_edmonds
 
 import hybrid_jax as hj
 
 SHAPES = [(32, 10), (32, 25), (32, 50), (16, 100), (8, 150)]  # sentences, words
+CHART_SHAPES = [(32, 10), (32, 25), (8, 50), (2, 100), (1, 150)]  # or the peers take minutes
+CANDIDATES = [(256, words, loss) for loss in ("edit_distance", "word_error") for words in (10, 40)]
 LABELS = 8  # of a span
 ROOT_PENALTY = 1e4  # which makes ufal's search, for any number of roots, take one
 
@@ -64,7 +67,7 @@ def checker(build: Callable[[Any], hj.Structure], scores: np.ndarray, query: str
     return check
 
 
-def dependencies(query: str, projective: bool, shape: tuple[int, int]) -> Contest:
+def dependencies(projective: bool, query: str, shape: tuple[int, int]) -> Contest:
     """Single-rooted trees. Each library gets the scores in its own layout beforehand."""
     (batch, words), word = shape, np.arange(shape[1])
     arcs = np.random.default_rng(0).normal(size=(batch, words, words + 1)).astype(np.float32)
@@ -89,7 +92,7 @@ def dependencies(query: str, projective: bool, shape: tuple[int, int]) -> Contes
     }
     if projective or query == "marginals":
         rivals["torch-struct"] = lambda: getattr(
-            theirs(torch.from_numpy(by_head), multiroot=False), query
+            theirs(torch.tensor(by_head, requires_grad=projective).clone(), multiroot=False), query
         )
     else:
         rivals["ufal"] = lambda: [chu_liu_edmonds(sentence) for sentence in penalised]
@@ -101,15 +104,64 @@ def dependencies(query: str, projective: bool, shape: tuple[int, int]) -> Contes
     return contest(rivals, readers, checker(build, arcs, query))
 
 
+def constituents(query: str, shape: tuple[int, int]) -> Contest:
+    """supar's trees have no labels, so its time includes reducing them, as its parsers would."""
+    batch, words = shape
+    spans = np.random.default_rng(0).normal(size=(batch, words, words, LABELS)).astype(np.float32)
+    by_fenceposts = np.pad(spans, [(0, 0), (0, 1), (1, 0), (0, 0)])
+
+    def with_supar() -> torch.Tensor:
+        scores = torch.tensor(by_fenceposts, requires_grad=True)
+        if query == "marginals":
+            total = supar.ConstituencyCRF(scores.logsumexp(-1)).log_partition
+        else:
+            total = supar.ConstituencyCRF(scores.amax(-1)).max
+        return torch.autograd.grad(total.sum(), scores)[0][:, :-1, 1:]
+
+    def read(parts: torch.Tensor) -> np.ndarray:
+        parts = parts.detach().numpy()
+        labels = np.where(parts.any(-1), parts.argmax(-1), LABELS).reshape(batch, -1)
+        return parts if query == "marginals" else labels
+
+    function = hj.SpanTree.bracket_marginals if query == "marginals" else hj.argmax
+    ours, on_device = jax.jit(lambda x: function(hj.SpanTree(x))), jnp.asarray(spans)
+    rivals = {
+        "ours": lambda: ours(on_device),
+        "supar": with_supar,
+        "torch-struct": lambda: getattr(torch_struct.TreeCRF(torch.tensor(spans)), query),
+    }
+    readers = {"supar": read, "torch-struct": read}
+    return contest(rivals, readers, checker(hj.SpanTree, spans, query))
+
+
+def candidates(shape: tuple[int, int, str]) -> Contest:
+    """Noisy copies of one sentence, all different, compared by characters or by words."""
+    (count, words, loss), rng = shape, np.random.default_rng(0)
+    vocabulary = ["".join(rng.choice(list("abcdefghijklmnop"), 4)) for _ in range(1000)]
+    noisy = np.where(rng.random((count, words)) < 0.5, 0, rng.integers(1000, size=(count, words)))
+    texts = [" ".join(vocabulary[i] for i in (row + np.arange(words)) % 1000) for row in noisy]
+
+    def loop() -> list[float]:
+        items = texts if loss == "edit_distance" else [text.split() for text in texts]
+        return [sum(Levenshtein.distance(a, b) for b in items) / count for a in items]
+
+    rivals = {"ours": lambda: hj.mbr.choose(texts, loss).risks, "a loop over RapidFuzz": loop}
+    return contest(rivals, {}, partial(np.allclose, loop()))
+
+
+TREES = {
+    "non-projective": (partial(dependencies, False), SHAPES),
+    "projective": (partial(dependencies, True), CHART_SHAPES),
+    "spans": (constituents, CHART_SHAPES),
+}
 TABLES = {
-    f"{kind}-{query}": partial(dependencies, query, kind == "projective")
-    for kind in ("non-projective", "projective")
+    f"{kind}-{query}": (partial(trees, query), shapes, "sentences, words")
+    for kind, (trees, shapes) in TREES.items()
     for query in ("marginals", "argmax")
 }
+TABLES["choose"] = candidates, CANDIDATES, "candidates, words, loss"
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for name in sys.argv[1:] or TABLES:
-        print(
-            f"\n{name}, ms\n\n{against_peers(TABLES[name], SHAPES, 'sentences, words')}", flush=True
-        )
+        print(f"\n{name}, ms\n\n{against_peers(*TABLES[name])}", flush=True)

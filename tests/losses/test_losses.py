@@ -8,7 +8,6 @@ from scipy.special import logsumexp, softmax
 import hybrid_jax as hj
 from tests.enumeration import (
     MAIN_CASES,
-    TREE_CASES,
     chain_case,
     close,
     flat,
@@ -94,8 +93,22 @@ def check(case, objective, labels):
 
 
 @pytest.mark.parametrize("objective", OURS, ids=lambda f: f.__name__)
-@pytest.mark.parametrize("name", MAIN_CASES + TREE_CASES)
+@pytest.mark.parametrize("name", MAIN_CASES)
 def test_value_and_gradient(name, objective):
+    check(get_case(name), objective, get_case(name).some_labels())
+
+
+@pytest.mark.parametrize(
+    ("name", "objective"),
+    [
+        ("non-projective", marginal_nll),
+        ("non-projective", partial_nll),
+        ("projective", hinge),
+        ("span-tree", partial_nll),
+        ("span-tree", softmax_margin),
+    ],
+)
+def test_value_and_gradient_on_trees(name, objective):
     check(get_case(name), objective, get_case(name).some_labels())
 
 

@@ -7,7 +7,7 @@ of item over all `size` positions.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,10 @@ from jaxtyping import Array, Float, Int
 from hybrid_jax.structures import kernels
 from hybrid_jax.structures.logspace import freeze_forbidden, logsumexp, zero_forbidden
 from hybrid_jax.structures.trees import sentences
-from hybrid_jax.structures.trees.sentences import Posterior, at, like, put
+from hybrid_jax.structures.trees.sentences import LANES, Posterior, at, block, like, put
 
 Chart = Float[Array, "items widths starts"]
-
-_LANES = 16  # the spans of one width that a kernel takes side by side
+State = TypeVar("State")
 
 
 class Rule(NamedTuple):
@@ -54,7 +53,7 @@ def inside(
         return jax.vmap(partial(_dense_inside, grammar, maximise=maximise))(scores, sizes)
     kernel = partial(_inside, grammar, maximise=maximise)
     charts = sentences.in_turn(lambda *one: kernel(*one).chart, _padded(scores), sizes)
-    return charts[..., :-_LANES]
+    return charts[..., :-LANES]
 
 
 def log_partition(
@@ -71,7 +70,7 @@ def log_partition(
 
     def fast(scores: Array, sizes: Array) -> Posterior:
         totals, marginals = sentences.in_turn(one, _padded(scores), sizes)
-        return totals, marginals[..., :-_LANES]
+        return totals, marginals[..., :-LANES]
 
     return sentences.log_partition(plain, fast, scores, sizes)
 
@@ -111,15 +110,11 @@ class _Sums(NamedTuple):
     totals: Chart
 
 
-Place = tuple[Array, Array, Array]  # item, width, and the first of `_LANES` starts
+Place = tuple[Array, Array, Array]  # item, width, and the first of `LANES` starts
 
 
 def _padded(scores: Array) -> Array:
-    return jnp.pad(scores, [(0, 0), (0, 0), (0, 0), (0, _LANES)], constant_values=-jnp.inf)
-
-
-def _lanes(chart: Chart, place: Place) -> Float[Array, " lanes"]:
-    return jax.lax.dynamic_slice(chart, place, (1, 1, _LANES), allow_negative_indices=False)[0, 0]
+    return jnp.pad(scores, [(0, 0), (0, 0), (0, 0), (0, LANES)], constant_values=-jnp.inf)
 
 
 def children(grammar: Grammar, place: Place, split: Array) -> tuple[Place, Place]:
@@ -134,18 +129,23 @@ def children(grammar: Grammar, place: Place, split: Array) -> tuple[Place, Place
 
 
 def _sweep(
-    grammar: Grammar, size: Array, visit: Callable, state: object, *, reverse: bool
-) -> Array:
+    grammar: Grammar,
+    size: Array,
+    visit: Callable[[Place, State], State],
+    state: State,
+    *,
+    reverse: bool,
+) -> State:
     """`visit(place, state)` for all items wider than one position, children first or last."""
     rows = (size - 1) * len(grammar)
 
-    def row(number: Array, state: object) -> object:
+    def row(number: Array, state: State) -> State:
         number = rows - 1 - number if reverse else number
         kinds = jnp.int32(len(grammar))
         item, width = jax.lax.rem(number, kinds), jax.lax.div(number, kinds) + 1
-        blocks = jax.lax.div(size - width + _LANES - 1, jnp.int32(_LANES))
+        blocks = jax.lax.div(size - width + LANES - 1, jnp.int32(LANES))
         return jax.lax.fori_loop(
-            jnp.int32(0), blocks, lambda i, state: visit((item, width, i * _LANES), state), state
+            jnp.int32(0), blocks, lambda i, state: visit((item, width, i * LANES), state), state
         )
 
     return jax.lax.fori_loop(jnp.int32(0), rows, row, state)
@@ -156,12 +156,12 @@ def _inside(grammar: Grammar, scores: Chart, size: Array, *, maximise: bool = Fa
         def over_splits(add: Callable[[Array, Array], Array], first: float) -> Array:
             def step(split: Array, result: Array) -> Array:
                 left, right = children(grammar, place, split)
-                return add(result, _lanes(sums.chart, left) + _lanes(sums.chart, right))
+                return add(result, block(sums.chart, *left) + block(sums.chart, *right))
 
-            start = jnp.full(_LANES, first, scores.dtype)
+            start = jnp.full(LANES, first, scores.dtype)
             return jax.lax.fori_loop(jnp.int32(0), place[1], step, start)
 
-        own, peak = _lanes(scores, place), over_splits(kernels.larger, -jnp.inf)
+        own, peak = block(scores, *place), over_splits(kernels.larger, -jnp.inf)
         if maximise:
             return sums._replace(chart=put(sums.chart, own + peak, *place))
         peak = zero_forbidden(peak)
@@ -173,21 +173,26 @@ def _inside(grammar: Grammar, scores: Chart, size: Array, *, maximise: bool = Fa
 
 
 def _outside(grammar: Grammar, sums: _Sums, size: Array) -> Chart:
-    """The items' marginals: each hands its own down to its children, by each split's share."""
+    """The items' marginals: each hands its own down to its children, by each split's share.
 
-    def visit(place: Place, marginals: Chart) -> Chart:
-        peak, total = _lanes(sums.peaks, place), _lanes(sums.totals, place)
-        scale = jnp.where(total > 0, _lanes(marginals, place) / total, 0)
+    What left and right children receive is kept apart. XLA would copy a chart that one step of a
+    loop updates twice.
+    """
 
-        def step(split: Array, marginals: Chart) -> Chart:
-            left, right = children(grammar, place, split)
-            share = jnp.exp(_lanes(sums.chart, left) + _lanes(sums.chart, right) - peak)
+    def visit(place: Place, received: tuple[Chart, Chart]) -> tuple[Chart, Chart]:
+        peak, total = block(sums.peaks, *place), block(sums.totals, *place)
+        marginals = block(received[0], *place) + block(received[1], *place)
+        scale = jnp.where(total > 0, marginals / total, 0)
+
+        def step(split: Array, received: tuple[Chart, Chart]) -> tuple[Chart, Chart]:
+            (as_left, as_right), (left, right) = received, children(grammar, place, split)
+            share = jnp.exp(block(sums.chart, *left) + block(sums.chart, *right) - peak)
             share = jnp.where(scale > 0, scale * share, 0)
-            marginals = put(marginals, _lanes(marginals, left) + share, *left)
-            return put(marginals, _lanes(marginals, right) + share, *right)
+            as_left = put(as_left, block(as_left, *left) + share, *left)
+            return as_left, put(as_right, block(as_right, *right) + share, *right)
 
-        return jax.lax.fori_loop(jnp.int32(0), place[1], step, marginals)
+        return jax.lax.fori_loop(jnp.int32(0), place[1], step, received)
 
-    goal = len(grammar) - 1, size - 1, 0
-    marginals = put(jnp.zeros_like(sums.chart), at(sums.chart, *goal) > -jnp.inf, *goal)
-    return _sweep(grammar, size, visit, marginals, reverse=True)
+    zeros, goal = jnp.zeros_like(sums.chart), (len(grammar) - 1, size - 1, 0)
+    received = put(zeros, at(sums.chart, *goal) > -jnp.inf, *goal), zeros
+    return jnp.add(*_sweep(grammar, size, visit, received, reverse=True))

@@ -107,14 +107,14 @@ class DependencyTree(Structure):
 
     def log_partition(self) -> Float[Array, "*batch"]:
         flat, root = self._flat(), {"single_root": self.single_root}
-        scores, offsets = flat.centred()
         if self.projective:
-            total = eisner.log_partition(scores, flat.lengths, **root)
+            scores, offsets = flat.centred()
+            total = eisner.log_partition(scores, flat.lengths, **root) + offsets
         else:
             plain = partial(matrix_tree.log_partition, **root)
             fast = sentences.joining_vmap(partial(scaled.posterior, **root))
-            total = sentences.log_partition(plain, fast, scores, flat.lengths)
-        return spoil(total + offsets, flat.invalid).reshape(self.shape[:-2])
+            total = sentences.log_partition(plain, fast, flat.scores, flat.lengths)
+        return spoil(total, flat.invalid).reshape(self.shape[:-2])
 
     def argmax(self) -> Int[Array, "*batch words"]:
         if self.projective:

@@ -20,7 +20,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from hybrid_jax.structures.logspace import freeze_forbidden, log_add, logsumexp, zero_forbidden
+from hybrid_jax.structures.logspace import (
+    freeze_forbidden,
+    log_add,
+    logsumexp,
+    peak,
+    zero_forbidden,
+)
 from hybrid_jax.structures.trees.sentences import like
 
 
@@ -66,8 +72,10 @@ def log_partition(
     def step(graph: _Reduced, word: Array) -> tuple[_Reduced, Array]:
         return _eliminate(graph, word, graph.scores[word], length)
 
-    graph = like(length, _start(scores, single_root))
-    return freeze_forbidden(jax.lax.scan(step, graph, jnp.arange(1, len(scores)))[1].sum())
+    shifts = peak(scores, 1)
+    graph = like(length, _start(scores - shifts, single_root))
+    _, pivots = jax.lax.scan(step, graph, jnp.arange(1, len(scores)))
+    return freeze_forbidden(pivots.sum() + shifts.sum())
 
 
 def _schedule(words: range, slot: int = 0) -> Iterator[tuple[int, int, int, int]]:

@@ -3,102 +3,133 @@
 Only underflow can spoil it. What underflows is less than the smallest float, and the gradient says
 how much so small a change could matter. A sentence for which it could is summed again in log space.
 In float32 that takes a cycle of words that prefer each other to any way out by some 60 nats.
+
+The words are eliminated from the last to the first, so the nodes that remain are always a prefix.
+Every table has a transposed twin, so that all the products add up contiguous rows.
 """
 
+import functools
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from hybrid_jax.structures import kernels
+from hybrid_jax.structures.arrays import unrolled
 from hybrid_jax.structures.logspace import peak, zero_forbidden
 from hybrid_jax.structures.trees import matrix_tree, sentences
 from hybrid_jax.structures.trees.sentences import Posterior, at, put
 
 _HARMLESS = 1e-10  # the change in log Z that the underflow of one weight may cause
+_GROUP = 8  # the rows that one operation adds up: with fewer, XLA uses no SIMD on short rows
 
-
-class _Order(NamedTuple):
-    """The words are eliminated from the first on, except that `last` and the final word swap."""
-
-    length: Int[Array, ""]
-    last: Int[Array, ""]
-    single_root: bool
-
-    def swap(self, index: Array) -> Array:
-        """The word that has this turn, or the turn of this word."""
-        moved = jnp.where(index == self.length, self.last, index)
-        return jnp.where(index == self.last, self.length, moved)
-
-    def in_pivot(self, nodes: int, turn: Array) -> Bool[Array, " nodes"]:
-        """The heads that count towards this turn's pivot."""
-        node = jnp.arange(nodes, dtype=jnp.int32)
-        root_counts = (turn == self.length) | (not self.single_root)
-        return (self.swap(node) > turn) | ((node == 0) & root_counts)
+Table = Float[Array, "nodes nodes"]
+Row = Float[Array, " nodes"]
+Pair = tuple[Array, Array]
 
 
 class _Factors(NamedTuple):
-    lower: Float[Array, "nodes nodes"]  # [m, k]: the weight from m to k when k is eliminated
-    upper: Float[Array, "nodes nodes"]  # [k, h]: the weight from k to h then, over k's pivot
-    pivots: Float[Array, " nodes"]
+    """What each word had when it was eliminated."""
+
+    outgoing: Table  # [word, head]: its weights, over its pivot
+    incoming: Table  # [word, dependent]: the weights with which others chose it
+    pivots: Row
 
 
-def _factorise(weights: Array, order: _Order) -> _Factors:
-    is_root = jnp.arange(len(weights)) == 0
-
-    def eliminate(turn: Array, factors: _Factors) -> _Factors:
-        def pass_through(earlier_turn: Array, row: Array) -> Array:
-            earlier = order.swap(earlier_turn)
-            return row + at(row, earlier) * at(factors.upper, earlier)
-
-        word, in_pivot = order.swap(turn), order.in_pivot(len(weights), turn)
-        row = jax.lax.fori_loop(jnp.int32(1), turn, pass_through, at(weights, word))
-        pivot = kernels.total(jnp.where(in_pivot, row, 0), 0)
-        return _Factors(
-            put(factors.lower, row, word),
-            put(factors.upper, jnp.where(in_pivot | is_root, row / pivot, 0), word),
-            put(factors.pivots, pivot, word),
-        )
-
-    empty = _Factors(weights, jnp.zeros_like(weights), jnp.ones_like(weights[0]))
-    return jax.lax.fori_loop(jnp.int32(1), order.length + 1, eliminate, empty)
+def _line(table: Table, index: Array, axis: int) -> Row:
+    """A row or a column."""
+    return kernels.entry(table, index, axis).reshape(-1)
 
 
-def _gradient(factors: _Factors, order: _Order) -> Float[Array, "nodes nodes"]:
-    """The derivative of log Z by each weight, as the words are put back from the last to the first.
+def _products(rows: Pair, weights: Pair, tables: Pair, first: Array, stop: Array) -> Pair:
+    """row + weights @ table twice, for weights that are 0 except from `first` to before `stop`.
 
-    It is kept transposed as well, so that both of a step's products add up whole rows.
+    The two share a loop. XLA then sees that no table is written before both have been read, and
+    copies neither.
     """
 
-    def restore(step: Array, gradients: tuple[Array, Array]) -> tuple[Array, Array]:
-        (by_dependent, by_head), turn = gradients, order.length - step
-        word = order.swap(turn)
-        onward = at(factors.upper, word)
+    def add(group: Array, row: Row, weights: Row, table: Table) -> Row:
+        weights, table = (
+            jax.lax.dynamic_slice_in_dim(x, group * _GROUP, _GROUP, allow_negative_indices=False)
+            for x in (weights, table)
+        )
+        return row + functools.reduce(jnp.add, (weights[i] * table[i] for i in range(_GROUP)))
 
-        def add(later_turn: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-            later = order.swap(later_turn)
-            row = sums[0] + at(factors.lower, later, word) * at(by_dependent, later)
-            return row, sums[1] + at(onward, later) * at(by_head, later)
+    def step(group: Array, rows: Pair) -> Pair:
+        return jax.tree.map(partial(add, group), rows, weights, tables)
 
-        sums = jnp.zeros_like(onward), onward[0] * by_head[0]
-        row, column = jax.lax.fori_loop(turn + 1, order.length + 1, add, sums)
-        of_pivot = 1 - kernels.total(row * onward, 0)
-        row += jnp.where(order.in_pivot(len(row), turn), of_pivot, 0)
-        row /= at(factors.pivots, word)
+    size = jnp.int32(_GROUP)
+    groups = jax.lax.div(first, size), jax.lax.div(stop + size - 1, size)
+    return jax.lax.fori_loop(*groups, step, rows)
+
+
+def _total(row: Row) -> Float[Array, ""]:
+    return unrolled(jnp.add, kernels.total(row.reshape(-1, _GROUP), 0)[0], 0)
+
+
+def _in_pivot(node: Array, word: Array, single_root: bool) -> Array:
+    return (node < word) & ((node > 0) | (word == 1) | (not single_root))
+
+
+def _factorise(weights: Table, length: Array, single_root: bool) -> _Factors:
+    node = jnp.arange(len(weights), dtype=jnp.int32)
+
+    def eliminate(step: Array, factors: _Factors) -> _Factors:
+        (outgoing, incoming, pivots), word = factors, length - step
+        direct = _line(weights, word, 0), _line(weights, word, 1)
+        via_gone = _line(incoming, word, 1), _line(outgoing, word, 1)
+        row, column = _products(direct, via_gone, (outgoing, incoming), word + 1, length + 1)
+        pivot = _total(jnp.where(_in_pivot(node, word, single_root), row, 0))
+        return _Factors(
+            put(outgoing, jnp.where(node < word, row / pivot, 0), word),
+            put(incoming, jnp.where(node < word, column, 0), word),
+            put(pivots, pivot, word),
+        )
+
+    zeros = jnp.zeros_like(weights)
+    empty = _Factors(zeros, zeros, jnp.ones_like(weights[0]))
+    return jax.lax.fori_loop(jnp.int32(0), length, eliminate, empty)
+
+
+def _gradient(factors: _Factors, length: Array, single_root: bool) -> Table:
+    """The derivative of log Z by each weight, as the words are put back from the first on."""
+    node = jnp.arange(len(factors.pivots), dtype=jnp.int32)
+
+    def restore(word: Array, tables: tuple[Table, Table]) -> tuple[Table, Table]:
+        (by_dependent, by_head), zeros = tables, jnp.zeros_like(factors.pivots)
+        outgoing, incoming, pivot = (at(x, word) for x in factors)
+        row, column = _products((zeros, zeros), (incoming, outgoing), tables, jnp.int32(0), word)
+        of_pivot = 1 - _total(row * outgoing)
+        row = (row + jnp.where(_in_pivot(node, word, single_root), of_pivot, 0)) / pivot
         by_dependent = put(put(by_dependent, row, word), column[:, None], 0, word)
         return by_dependent, put(put(by_head, column, word), row[:, None], 0, word)
 
-    zeros = jnp.zeros_like(factors.upper)
-    return jax.lax.fori_loop(jnp.int32(0), order.length, restore, (zeros, zeros))[0]
+    zeros = jnp.zeros_like(factors.outgoing)
+    return jax.lax.fori_loop(jnp.int32(1), length + 1, restore, (zeros, zeros))[0]
 
 
-def _scale(scores: Array, lengths: Array, single_root: bool) -> tuple[Array, Array, Array]:
+def _made_first(table: Table, word: Array) -> Table:
+    """The table with this word and the first one swapped."""
+    one = jnp.int32(1)
+    for axis in 0, 1:
+        ours, theirs = (
+            jax.lax.dynamic_index_in_dim(table, i, axis, allow_negative_indices=False)
+            for i in (word, one)
+        )
+        for line, place in (ours, one), (theirs, word):
+            table = jax.lax.dynamic_update_index_in_dim(
+                table, line, place, axis, allow_negative_indices=False
+            )
+    return table
+
+
+def _scale(scores: Array, single_root: bool) -> tuple[Array, Array, Array]:
     """Weights of at most 1, the log of what Z loses by that, and the word to eliminate last."""
     if not single_root:
         shifts = peak(scores, 2)
-        return jnp.exp(scores - shifts), shifts.sum((1, 2)), lengths
+        return jnp.exp(scores - shifts), shifts.sum((1, 2)), jnp.ones(len(scores), jnp.int32)
     # A tree has one arc to the root, so that column has a scale of its own. The word that most
     # wants the root goes last: the walks that the elimination sums then lead up to it, and end.
     is_root = (jnp.arange(scores.shape[2]) == 0)[None, None]
@@ -119,9 +150,12 @@ def posterior(
     """log Z and the marginals of each sentence."""
 
     def solve(weights: Array, length: Array, last: Array) -> tuple[Array, Array]:
-        order = _Order(length, last, single_root)
-        factors = _factorise(weights, order)
-        return factors.pivots, _gradient(factors, order)
+        nodes = len(weights)
+        weights = jnp.pad(weights, (0, -nodes % _GROUP))
+        factors = _factorise(_made_first(weights, last), length, single_root)
+        return factors.pivots, _made_first(_gradient(factors, length, single_root), last)[
+            :nodes, :nodes
+        ]
 
     def again(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         totals, marginals, doubtful = state
@@ -130,7 +164,7 @@ def posterior(
         total, own = exact(scores[index], lengths[index])
         return put(totals, total, index), put(marginals, own, index), put(doubtful, False, index)
 
-    weights, offsets, last = _scale(scores, lengths, single_root)
+    weights, offsets, last = _scale(scores, single_root)
     pivots, gradient = sentences.in_turn(solve, weights, lengths, last)
     # Only a single root's own pivot can be large, and the gradient has been divided by it.
     sensitivity = abs(gradient).sum((1, 2)) * pivots.max(1) + (1 / pivots).sum(1)

@@ -18,6 +18,7 @@ from hybrid_jax.structures import kernels
 
 Posterior = tuple[Array, Array]  # log Z and its gradient
 
+LANES = 48  # entries that a kernel takes side by side; XLA uses no SIMD on 32 or fewer
 _WORKING_FLOATS = 2**22  # what the sentences that run side by side may keep, over all their steps
 
 
@@ -118,6 +119,12 @@ def at(x: Array, *index: Any) -> Array:
     rest = x.shape[len(index) :]
     sizes = (1,) * len(index) + rest
     return jax.lax.dynamic_slice(x, start, sizes, allow_negative_indices=False).reshape(rest)
+
+
+def block(x: Array, *index: Any) -> Float[Array, " lanes"]:
+    """The `LANES` entries along the last axis that begin at `index`."""
+    sizes = (1,) * (x.ndim - 1) + (LANES,)
+    return jax.lax.dynamic_slice(x, index, sizes, allow_negative_indices=False).reshape(LANES)
 
 
 def put(x: Array, value: Any, *index: Any) -> Array:
