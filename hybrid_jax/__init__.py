@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from hybrid_jax.structures.semi_markov import SemiMarkov
     from hybrid_jax.structures.state_graph import Graph, GraphBuilder, StateGraph
     from hybrid_jax.structures.state_graph import speech as speech_graphs
-    from hybrid_jax.structures.trees import DependencyTree, SpanTree
+    from hybrid_jax.structures.trees import DependencyTree, LabelledTree, SpanTree
     from hybrid_jax.tasks.model import Model
 
 __version__ = "0.4.0"
@@ -73,7 +73,7 @@ _NAMES = {
     "structures.coupled": "CoupledChains",
     "structures.hmm": "HMM",
     "structures.hsmm": "HSMM",
-    "structures.trees": "DependencyTree SpanTree",
+    "structures.trees": "DependencyTree LabelledTree SpanTree",
     "structures.combination": "combine",
     "structures.state_graph": "Graph GraphBuilder StateGraph",
     "schemes": "TagSet",

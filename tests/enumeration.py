@@ -272,6 +272,29 @@ def _dependencies(*, projective, single_root):
     return dependency_case(arcs, [5, 3, 1, 0], projective, single_root)
 
 
+def labelled_case(arcs, lengths, projective=False, single_root=True):
+    (places,), (_, words, _, size), references = _places([arcs]), arcs.shape, []
+    for b, length in enumerate(lengths):
+        every = itertools.product(
+            _trees(length, projective, single_root), itertools.product(range(size), repeat=length)
+        )
+        paths = []
+        for heads, relations in every:
+            taken = list(zip(heads, relations, strict=True))
+            labels = [*(h * size + r for h, r in taken), *[-1] * (words - length)]
+            paths.append((labels, [places[b, m, *arc] for m, arc in enumerate(taken)]))
+        references.append(_reference(paths, [arcs], (words + 1) * size))
+    options = np.array(lengths), projective, single_root
+    return Case(lambda arcs: hj.LabelledTree(arcs, *options), (arcs,), references)
+
+
+def _labelled():
+    (arcs,) = normal(5, (4, 4, 5, 2))
+    arcs[0, 0, 2:4] = arcs[0, 2, 0] = arcs[0, 3, :2, 1] = arcs[1, 2, 1, 0] = -np.inf
+    arcs[1, 3:] = arcs[1, :, 4:] = arcs[0, 1, 2] = np.nan
+    return labelled_case(arcs, [4, 3, 1, 0])
+
+
 def span_tree_case(spans, lengths):
     (places,), (_, words, _, absent), references = _places([spans]), spans.shape, []
 
@@ -322,6 +345,7 @@ _FURTHER = {
 _TREES = {
     "non-projective": lambda: _dependencies(projective=False, single_root=True),
     "projective": lambda: _dependencies(projective=True, single_root=True),
+    "labelled-tree": _labelled,
     "span-tree": _span_tree,
 }
 ALL_CASES, TREE_CASES = list(_CASES), list(_TREES)

@@ -5,6 +5,7 @@ the positions of one sequence share. So a row may hold several sequences, and a 
 for rows of one. Nothing passes between sequences, and padding never changes a result.
 """
 
+from hybrid_jax.nn.biaffine import BiaffineHead
 from hybrid_jax.nn.convolution import CNN, SentenceCNN, WindowMLP
 from hybrid_jax.nn.coupled import CoupledChainsHead, CoupledHead
 from hybrid_jax.nn.embedding import CharacterCNN, Subwords, TokenEmbedding, Tokens
@@ -21,6 +22,7 @@ __all__ = [
     "CNN",
     "LSTM",
     "RNN",
+    "BiaffineHead",
     "CRFHead",
     "CharacterCNN",
     "CoupledChainsHead",

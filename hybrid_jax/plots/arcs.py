@@ -30,8 +30,8 @@ def arcs(
     """Arrows from heads to their dependents, darker and thicker the more probable they are.
 
     Args:
-        probabilities: [T, T + 1], one sentence's `marginals` under a `DependencyTree`. Padding after
-            the words is left out.
+        probabilities: [T, T + 1], one sentence's `marginals` under a `DependencyTree`. Padding
+            after the words is left out.
         words: the sentence.
         heads: a decoded or true tree, to draw below the words.
         threshold: less probable arcs are not drawn.

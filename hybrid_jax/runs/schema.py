@@ -19,6 +19,7 @@ TASKS = {
     "coupled": "hybrid_jax.tasks.tagging.formats.text:CoupledConfig",
     "arrays": "hybrid_jax.tasks.tagging.formats.arrays:ArraysConfig",
     "series": "hybrid_jax.tasks.series.config:SeriesConfig",
+    "parser": "hybrid_jax.tasks.parsing.config:ParserConfig",
     "speech": "hybrid_jax.tasks.speech.config:SpeechConfig",
     "pose": "hybrid_jax.tasks.pose.config:PoseConfig",
     "synthetic": "hybrid_jax.tasks.tagging.formats.synthetic:SyntheticConfig",

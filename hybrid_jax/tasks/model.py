@@ -55,7 +55,7 @@ class Model:
 
     @property
     def labels(self) -> list[str]:
-        """The names along the label axis of `posterior`."""
+        """The names along the label axis of `posterior`; for a parser, the relations."""
         return list(self._task.labels)
 
     @property
@@ -108,8 +108,9 @@ class Model:
             A prediction for each labelling, nested as the batch axes are.
         """
         rows = np.asarray(labels)
-        if rows.dtype.kind not in "iu" or not rows.ndim or rows.max(initial=0) >= len(self.labels):
-            raise UserError(f"labels must be an array of integers below {len(self.labels)}.")
+        count = self._task.label_count(rows.shape[-1] if rows.ndim else 0)
+        if rows.dtype.kind not in "iu" or not rows.ndim or rows.max(initial=0) >= count:
+            raise UserError(f"labels must be an array of integers below {count}.")
         if rows.ndim > 2:
             inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
             return self._task.gathered([self.spell(batch, inputs) for batch in rows])

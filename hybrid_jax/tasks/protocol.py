@@ -194,6 +194,10 @@ class Task(abc.ABC):
         """A decoder's answer, with whatever else `evaluate` reports on."""
         return self.decode(potentials, decoder)
 
+    def label_count(self, variables: int) -> int:
+        """The size of the label axis, in a structure with so many variables."""
+        return len(self.labels)
+
     def spell(self, labels: NDArray[np.int32], example: Example | None = None) -> Any:
         """One labelling of the structure, as a user reads it."""
         return [self.labels[label] for label in labels.tolist() if label >= 0]
@@ -242,6 +246,12 @@ class Task(abc.ABC):
         if k := options.top_k:
             answer["best"] = self.apply(("best", k), lambda p: self._k_best(p, k), potentials)
         return answer
+
+    def nothing(self, options: PredictOptions) -> Answer:
+        """The answer for an empty sequence."""
+        answer: Answer = {"labels": np.zeros(0, np.int32), "probabilities": np.zeros(0)}
+        answer |= {"entropy": 0.0} if options.probabilities else {}
+        return answer | ({"best": ((), ())} if options.top_k else {})
 
     def probabilities(self, potentials: Any, answer: Answer) -> Answer:
         """The probability of each part of a batch's answer."""

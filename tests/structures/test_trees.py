@@ -1,4 +1,4 @@
-"""What the contract suite leaves open for trees: hostile scores, several roots and long sentences."""
+"""What the contract suite leaves open for trees: sharp scores, several roots, long sentences."""
 
 import itertools
 from functools import partial
@@ -16,7 +16,7 @@ KEY = jax.random.key(0)
 LENGTHS = [5, 4, 4, 2]  # four sentences of the contract suite's shape, which is compiled already
 
 
-def hostile(seed, shape):
+def sharp(seed, shape):
     """Scores of deviation 60, of which up to a half are forbidden."""
     rng = np.random.default_rng(seed)
     scores = rng.normal(0, 60, shape).astype(np.float32)
@@ -44,14 +44,14 @@ def check_queries(case, *, lists):
 @pytest.mark.parametrize("projective", [False, True])
 def test_sharp_and_forbidden_arcs(projective, single_root):
     for seed in range(9):
-        case = dependency_case(hostile(seed, (4, 5, 6)), LENGTHS, projective, single_root)
+        case = dependency_case(sharp(seed, (4, 5, 6)), LENGTHS, projective, single_root)
         check_queries(case, lists=single_root or not projective)
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_sharp_and_forbidden_spans():
     for seed in range(6):
-        check_queries(span_tree_case(hostile(seed, (4, 4, 4, 2)), [4, 4, 3, 2]), lists=True)
+        check_queries(span_tree_case(sharp(seed, (4, 4, 4, 2)), [4, 4, 3, 2]), lists=True)
 
 
 @pytest.mark.parametrize("margin", [10, 40, 100, 1000])

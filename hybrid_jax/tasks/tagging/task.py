@@ -194,14 +194,8 @@ class Tagger(SequenceTask):
             return self.answer(structure, options)
 
         answers = runner.run(runner.batches(examples), query)
-        empty = self._nothing(options)
+        empty = self.nothing(options)
         return [self.record(x, y or empty, options) for x, y in answers]
-
-    def _nothing(self, options: PredictOptions) -> Answer:
-        """The answer for an empty sequence."""
-        answer: Answer = {"labels": np.zeros(0, np.int32), "probabilities": np.zeros(0)}
-        answer |= {"entropy": 0.0} if options.probabilities else {}
-        return answer | ({"best": ((), ())} if options.top_k else {})
 
     def _confidence(self, structure: Structure, answer: Answer) -> Answer:
         """The probability of each predicted label, as the user's files spell it."""

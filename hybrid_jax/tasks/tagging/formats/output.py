@@ -17,6 +17,14 @@ def with_tokens(example: Example, record: Record) -> str:
     return json_line({"tokens": [token[0] for token in example.inputs], **record})
 
 
+def in_misc(extras: dict[str, list[str]], tokens: int) -> list[str]:
+    """Each token's further fields, as entries for the MISC of CoNLL-U."""
+    return [
+        "|".join(f"{k}={x[i].translate(_IN_MISC)}" for k, x in extras.items() if x[i] != NOT_GIVEN)
+        for i in range(tokens)
+    ]
+
+
 def lines(
     block: Block,
     example: Example,
@@ -39,12 +47,7 @@ def lines(
         labels[f"predicted{suffix}"] = column["labels"]
         extras |= {name + suffix: x for name, x in _extras(column, options.top_k or 0).items()}
     if block.format == "conllu":
-        misc = [
-            "|".join(
-                f"{k}={x[i].translate(_IN_MISC)}" for k, x in extras.items() if x[i] != NOT_GIVEN
-            )
-            for i in range(len(block.rows))
-        ]
+        misc = in_misc(extras, len(block.rows))
         result = block.with_fields(dict(zip(fields, labels.values(), strict=True)), misc)
     else:
         added = labels | extras

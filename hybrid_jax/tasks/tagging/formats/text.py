@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from hybrid_jax.data.blocks import MAX_TOKENS, Block, Column
+from hybrid_jax.data.blocks import Block, Column
 from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.options import PredictOptions
@@ -16,7 +16,7 @@ from hybrid_jax.tasks.tagging.formats import output
 from hybrid_jax.tasks.tagging.formats.reading import TextData, answered
 from hybrid_jax.tasks.tagging.heads import CoupledHead, CRFHead, Head
 from hybrid_jax.tasks.tagging.inputs.sparse import Sparse, SparseInputs
-from hybrid_jax.tasks.tagging.inputs.tokens import TextInputs, Token
+from hybrid_jax.tasks.tagging.inputs.tokens import TextInputs, Token, given_tokens
 from hybrid_jax.tasks.tagging.inputs.words import Embedding, Vocabulary
 from hybrid_jax.tasks.tagging.labels import Labels
 from hybrid_jax.training.problem import Params
@@ -83,19 +83,7 @@ class TextConfig(TaggingConfig):
         return inputs
 
     def items(self, inputs: Any, place: str) -> list[Token]:
-        if isinstance(inputs, str):
-            raise UserError(f"{place} is a string; give each sentence as a list of words.")
-        try:
-            tokens = [(x,) if isinstance(x, str) else tuple(map(str, x)) for x in inputs]
-        except TypeError:
-            raise UserError(f"{place} is not a list of words.") from None
-        if any(len(token) != 1 + self.feature_count for token in tokens):
-            raise UserError(
-                f"{place}: each token must be a word and {self.feature_count} features."
-            )
-        if len(tokens) > MAX_TOKENS:
-            raise UserError(f"{place} has over {MAX_TOKENS:,} tokens.")
-        return tokens
+        return given_tokens(inputs, self.feature_count, place)
 
     def words(self, example: Example) -> list[str]:
         return [token[0] for token in example.inputs]

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from hybrid_jax.data.blocks import MAX_TOKENS
+from hybrid_jax.errors import UserError
 from hybrid_jax.spellings import composed
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.tagging.inputs.protocol import Inputs
@@ -17,6 +19,21 @@ T = TypeVar("T", bound=Hashable)
 
 # The entry in `stored` of a model that composes its text. One without it looks text up as it comes.
 COMPOSED = {"normal_form": "NFC"}
+
+
+def given_tokens(inputs: Any, features: int, place: str) -> list[Token]:
+    """A sentence as a caller in Python gives it, checked."""
+    if isinstance(inputs, str):
+        raise UserError(f"{place} is a string; give each sentence as a list of words.")
+    try:
+        tokens = [(x,) if isinstance(x, str) else tuple(map(str, x)) for x in inputs]
+    except TypeError:
+        raise UserError(f"{place} is not a list of words.") from None
+    if any(len(token) != 1 + features for token in tokens):
+        raise UserError(f"{place}: each token must be a word and {features} features.")
+    if len(tokens) > MAX_TOKENS:
+        raise UserError(f"{place} has over {MAX_TOKENS:,} tokens.")
+    return tokens
 
 
 def with_composed_text(examples: Sequence[Example]) -> list[Example]:

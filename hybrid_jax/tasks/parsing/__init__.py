@@ -1,0 +1,1 @@
+"""Dependency parsing, from CoNLL-U to CoNLL-U."""
