@@ -19,7 +19,9 @@ from hybrid_jax.structures.logspace import (
     clip_value,
     freeze_forbidden,
     is_invalid,
+    log,
     logsumexp,
+    peak,
     spoil,
     unless_forbidden,
     valid,
@@ -86,6 +88,14 @@ def ctc_graph(
     return Graph(outputs, allowed(state < 2), allowed(state >= last - 1), weights)
 
 
+def _own_columns(logits: Array, graph: Graph) -> tuple[Array, Graph]:
+    """Just the logits of the blank and of each label in turn, and CTC's graph over those."""
+    state = jnp.arange(graph.outputs.shape[1])[None]
+    symbols = jnp.concatenate([graph.outputs[:, :1], graph.outputs[:, 1::2]], 1)
+    columns = jnp.take_along_axis(logits, symbols[:, None], -1, mode="promise_in_bounds")
+    return columns, graph._replace(outputs=jnp.where(state % 2 == 1, (state + 1) // 2, 0))
+
+
 @public("batch", axes=_TRANSCRIPTS | {"logits": "batch positions symbols"}, static=["blank"])
 def ctc(
     logits: ArrayLike,
@@ -105,10 +115,14 @@ def ctc(
         logits.shape, logit_lengths, labels, label_lengths, blank
     )
     kept = (jnp.arange(logits.shape[1])[None] < frames[:, None])[..., None]
-    logits = jnp.where(kept, freeze_forbidden(logits), 0)
-    total = logsumexp(logits, -1, keepdims=True)
+    shift = jnp.where(kept, peak(logits, -1), 0)
+    logits = freeze_forbidden(logits)
+    total = log(jnp.exp(jnp.where(kept, logits, 0) - shift).sum(-1, keepdims=True))
     graph = ctc_graph(labels, sizes, blank % logits.shape[-1])
-    score = StateGraph(logits - zero_forbidden(total), graph, frames).log_partition()
+    if logits.shape[-1] > graph.outputs.shape[-1]:  # then most symbols are in no transcript
+        logits, graph = _own_columns(logits, graph)
+    scores = (jnp.where(kept, logits, 0) - shift) - zero_forbidden(total)
+    score = StateGraph(scores, graph, frames).log_partition()
     score = jnp.where((frames == 0) & (sizes > 0), -jnp.inf, score)
     return spoil(unless_forbidden(clip_value(-score), score), wrong | is_invalid(total).any((1, 2)))
 

@@ -28,6 +28,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # tests/structures/test_kernels.py.
 TESTED_RELEASES = ("0.10.2",)
 
+_LANES = 8  # the float32 numbers in one of XLA's SIMD vectors
+_SHORTEST_LOOP = 32
+
 # What a kernel is known to be able to hold. A loop with anything else stays a plain one.
 _OPERATIONS = frozenset(
     """abs add and argmax bitcast_convert_type broadcast_in_dim clamp concatenate
@@ -126,6 +129,11 @@ def scan(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, *, reverse: b
     return as_one(partial(jax.lax.scan, step, reverse=reverse))(carry, inputs)
 
 
+def in_turn(function: Callable[..., Any], *batches: Any) -> Any:
+    """`function` of one example after another, as one kernel."""
+    return as_one(partial(jax.lax.map, lambda example: function(*example)))(batches)
+
+
 def fold(
     plus: Callable[[Array, Array], Array],
     term: Callable[[Any], Array],
@@ -146,6 +154,29 @@ def entry(x: Array, index: Any, axis: int) -> Array:
     return jax.lax.dynamic_index_in_dim(x, index, axis % x.ndim, allow_negative_indices=False)
 
 
+def written(x: Array, part: Array, index: Any) -> Array:
+    """x with a part of it replaced, from this index of its last axis on."""
+    return jax.lax.dynamic_update_slice_in_dim(
+        x, part, index, x.ndim - 1, allow_negative_indices=False
+    )
+
+
+def in_whole_vectors(size: int) -> int:
+    """The next size whose loop is all SIMD. LLVM writes a short one out, a number at a time."""
+    return max(size + -size % _LANES, _SHORTEST_LOOP)
+
+
+def add_at(values: Array, indices: Array, size: int) -> Array:
+    """`zeros((..., size)).at[..., indices].add(values)`, for a vector of indices in range."""
+
+    def add(i: Array, sums: Array) -> Array:
+        index = entry(indices, i, 0)[0]
+        return written(sums, entry(sums, index, -1) + entry(values, i, -1), index)
+
+    zeros = jnp.zeros_like(values, shape=(*values.shape[:-1], size))
+    return jax.lax.fori_loop(0, len(indices), add, zeros)
+
+
 def larger(a: Array, b: Array) -> Array:
     """The maximum in one instruction, which may lose a NaN."""
     return jax.lax.select(jax.lax.gt(a, b), a, b)
@@ -158,7 +189,12 @@ def total(x: Array, axis: int) -> Array:
 
 def peak(x: Array, axis: int) -> Array:
     """As `logspace.peak`, but it may lose a NaN."""
-    top = jax.lax.reduce(x, np.array(-np.inf, x.dtype), larger, (axis % x.ndim,))
+    axis %= x.ndim
+    # In a reduction along the lanes each comparison waits for the last, so they are halved first.
+    while axis == x.ndim - 1 and (size := x.shape[-1]) > 2 * _LANES:
+        half = -(-size // 2)
+        x = larger(x[..., :half], x[..., size - half :])
+    top = jax.lax.reduce(x, np.array(-np.inf, x.dtype), larger, (axis,))
     return jnp.expand_dims(jnp.where(top == -jnp.inf, 0, top), axis)
 
 

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from hybrid_jax.structures import kernels, shares
 from hybrid_jax.structures.arrays import shifted
-from hybrid_jax.structures.kernels import PLAIN, Loops
+from hybrid_jax.structures.kernels import FUSED, PLAIN, Loops
 from hybrid_jax.structures.logspace import log_add
 
 
@@ -53,3 +54,41 @@ def log_partition(lattice: Lattice, loops: Loops = PLAIN) -> Float[Array, " batc
     arcs = _diagonals(lattice.blanks), _diagonals(lattice.emissions)
     alpha, shifts = loops.scan(step, jnp.broadcast_to(first, (batch, width)), (*arcs, active))
     return jnp.where(place == sizes, alpha, 0).sum(1) + shifts.sum(0)
+
+
+def gradient(lattice: Lattice) -> tuple[Float[Array, " batch"], dict[str, Array]]:
+    """log Z and its gradient as one CPU kernel, in the way of `state_graph.occupancy`."""
+    _, length, width = lattice.blanks.shape
+
+    def example(blanks: Array, emissions: Array, frames: Array, size: Array) -> tuple[Array, ...]:
+        place, active = jnp.arange(width), jnp.arange(length + width - 1) < frames + size
+
+        def forward(alpha: Array, inputs: tuple[Array, ...]) -> tuple[Array, tuple]:
+            blank, emission, active = inputs
+            emitted = jnp.where(place < size, alpha + emission, -jnp.inf)
+            new, brought = shares.log_add([alpha + blank, shifted(emitted, -1, 0, -jnp.inf)])
+            shift = jnp.where(active, FUSED.peak(new, 0), 0)
+            return jnp.where(active, new - shift, alpha), (shift[0], brought)
+
+        def backward(later: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array]]:
+            brought, active = inputs
+            blank, emission = shares.shared_out(jnp.where(active, later, 0), brought)
+            emission = shifted(emission, 1, 0)
+            return jnp.where(active, blank + emission, later), (blank, emission)
+
+        first = jnp.where(place == 0, 0, -jnp.inf).astype(blanks.dtype)
+        arcs = (_diagonals(x[None])[:, 0] for x in (blanks, emissions))
+        alpha, (shifts, brought) = jax.lax.scan(forward, first, (*arcs, active))
+        last = (place == size).astype(blanks.dtype)
+        _, flows = jax.lax.scan(backward, last, (brought, active), reverse=True)
+        return kernels.entry(alpha, size, 0)[0], shifts, *map(_cells, flows)
+
+    last, shifts, *flows = kernels.in_turn(example, *lattice)
+    return last + shifts.sum(1), dict(zip(lattice.POTENTIALS, flows, strict=True))
+
+
+def _cells(diagonals: Float[Array, "steps width"]) -> Float[Array, "length width"]:
+    """Undo `_diagonals` for one example."""
+    steps, width = diagonals.shape
+    rows = jnp.pad(diagonals.T.ravel(), (0, width)).reshape(width, steps + 1)
+    return rows[:, : steps - width + 1].T

@@ -1,5 +1,6 @@
 """The CPU's one-kernel loops against the plain ones of accelerators and sharded arrays."""
 
+import itertools
 import re
 
 import jax
@@ -9,7 +10,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import hybrid_jax as hj
 from hybrid_jax.errors import UserError
-from hybrid_jax.structures import backends, kernels
+from hybrid_jax.structures import backends, kernels, shares
+from hybrid_jax.structures.backends import cpu
+from hybrid_jax.structures.state_graph import GraphBuilder
 from tests.enumeration import close, normal
 
 
@@ -96,6 +99,76 @@ def test_a_kernel_may_ignore_an_operand():
     close(jax.jit(kernels.as_one(lambda a, b: a + 1))(x, -x), x + 1)
 
 
+def agree(function, *arguments):
+    """The CPU's answers are the reference's, with its zeros."""
+    with backends.use("cpu"):
+        ours = jax.jit(function)(*arguments)
+    with backends.use("reference"):
+        expected = jax.jit(function)(*arguments)
+    for a, b in zip(*map(jax.tree.leaves, (ours, expected)), strict=True):
+        close(a, b, 2e-4)
+        assert not np.asarray(a)[b == 0].any()
+
+
+def with_gradient(total):
+    return lambda x: (total(x), jax.grad(lambda x: total(x).sum())(x))
+
+
+@pytest.mark.parametrize("junctions", [False, True])
+def test_a_graphs_gradient_agrees_on_dead_empty_and_offset_examples(junctions):
+    graph = hj.losses.ctc_graph(np.array([[1, 1, 2, 3] * 5]), np.array([20]))
+    if junctions:
+        builder = GraphBuilder()
+        states, hub = [builder.state(output) for output in (0, 4, 4, 8)], builder.junction()
+        builder.arc(builder.START, states[0])
+        builder.arc(states[3], builder.END)
+        for before, state in itertools.pairwise(states):
+            for weight, arc in enumerate([(before, state), (state, hub), (hub, before)]):
+                builder.arc(*arc, -weight)
+        graph = builder.build()
+    (scores,), lengths = normal(6, (5, 40, 9)), np.array([40, 31, 2, 0, 40])
+    scores[0, 7], scores[1], scores[4, 5] = scores[0, 7] - 1e6, 10 * scores[1], -np.inf
+    agree(with_gradient(lambda x: hj.log_partition(hj.StateGraph(x, graph, lengths))), scores)
+
+
+def test_ctc_over_many_symbols_is_ctc_over_those_in_use():
+    (logits,), rest = normal(7, (2, 6, 3)), (np.array([6, 4]), np.array([[1, 1], [2, 0]]), [2, 1])
+    logits[1, 4:] = np.nan
+    wide = np.pad(logits, ((0, 0), (0, 0), (0, 9)), constant_values=-np.inf)
+    both = jax.jit(with_gradient(lambda x: hj.losses.ctc(x, *rest)))
+    (value, gradient), (wide_value, wide_gradient) = both(logits), both(wide)
+    close(wide_value, value)
+    close(wide_gradient, np.pad(gradient, ((0, 0), (0, 0), (0, 9))))
+
+
+def test_groups_of_a_large_batch_take_the_fallback_each_by_itself(monkeypatch):
+    monkeypatch.setattr(cpu, "_GROUP_ENTRIES", 1)
+    unary, pairwise = normal(8, (53, 45, 41), (41, 41))
+    unary[-1, :2, 0], pairwise[1:, 0] = [-200, 300], -np.inf
+    lengths = np.arange(53) % 46
+
+    def total(pairwise):
+        return hj.log_partition(hj.Chain(unary, pairwise, lengths=lengths))
+
+    agree(with_gradient(total), pairwise)
+
+
+def test_samples_are_the_references_and_never_forbidden_at_the_ends_of_the_range():
+    unary, pairwise, noise = normal(9, (3, 6, 4), (3, 5, 4, 4), (3, 9, 6))
+    unary[:, :, [0, 3]] = -np.inf
+    uniforms = (noise % 1).astype(np.float32)
+    uniforms[:, 0], uniforms[:, 1] = 0, 1 - 2**-23
+    trellis = hj.Chain(unary, pairwise, mask=noise[:, 0] > -0.5)._trellis()
+    agree(lambda *x: backends.run("chain_sample", *x), trellis, uniforms)
+
+
+def test_sums_with_shares_are_right_to_rounding():
+    x = np.linspace(-100, 0, 10_001, dtype=np.float32)
+    total, weights = shares.log_add([x, np.zeros_like(x)])
+    np.testing.assert_allclose(total, np.logaddexp(x.astype(float), 0), 0, 3e-7)
+    np.testing.assert_allclose(weights[0], np.exp(x.astype(float)), 5e-6, 2e-38)
+
+
 def tasks():
     """Every recursion that the CPU runs as kernels, and how many loops it has."""
     frames, segments, pairwise = normal(5, (2, 6, 4), (2, 6, 2, 4), (4, 4))
@@ -104,7 +177,13 @@ def tasks():
     def graph():
         return hj.StateGraph(frames, hj.losses.ctc_graph(*transcript[1:]))
 
+    def gradient(function, x):
+        return lambda: jax.grad(lambda x: function(x, *transcript).sum())(x)
+
     return {
+        "ctc gradient": (gradient(hj.losses.ctc, frames), 1),
+        "transducer gradient": (gradient(hj.losses.transducer, segments), 1),
+        "chain samples": (lambda: hj.sample(jax.random.key(0), hj.Chain(frames, pairwise), 2), 2),
         "chain marginals": (lambda: hj.marginals(hj.Chain(frames, pairwise)), 2),
         "chain argmax": (lambda: hj.argmax(hj.Chain(frames, pairwise)), 1),
         "graph argmax": (lambda: hj.argmax(graph()), 2),

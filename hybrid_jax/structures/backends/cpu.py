@@ -4,17 +4,22 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array
 
 from hybrid_jax.structures import kernels, lattice, segments
-from hybrid_jax.structures.chain import scaled, sums, viterbi
+from hybrid_jax.structures.chain import sampling, scaled, sums, viterbi
 from hybrid_jax.structures.chain.trellis import Layout, Trellis
 from hybrid_jax.structures.kernels import FUSED
+from hybrid_jax.structures.state_graph import occupancy
 from hybrid_jax.structures.state_graph import recursion as graph
 
 MAPPABLE = True
 
 _LIBRARY_WORK = 50_000  # multiplications in a step, above which the matrix-product library wins
+_GROUP_ENTRIES = 2**19  # of `unary`, in the examples that are summed together
+_SMALLEST_GROUP = 24  # or the table would be read for too few
 
 
 def _with_kernels(task: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,7 +52,9 @@ def _sum_layout(trellis: Trellis) -> Layout:
     """The same for sums, unless a step is large enough to be worth a call to the library."""
     batch, _, labels = trellis.unary.shape
     large = labels > scaled.FEW_LABELS and batch * labels**2 > _LIBRARY_WORK
-    return Layout() if large and len(trellis.pairwise) == 1 else _kernel_layout(trellis)
+    return (
+        Layout(one_by_one=True) if large and len(trellis.pairwise) == 1 else _kernel_layout(trellis)
+    )
 
 
 def _laid_out(task: Callable[..., Any], layout: Callable[[Trellis], Layout]) -> Callable[..., Any]:
@@ -57,15 +64,47 @@ def _laid_out(task: Callable[..., Any], layout: Callable[[Trellis], Layout]) -> 
     return _with_kernels(call)
 
 
+def _in_groups(task: Callable[[Trellis], scaled.Posterior], trellis: Trellis) -> scaled.Posterior:
+    """The posterior, a few examples at a time, so that the working arrays are small and reused.
+
+    Large ones are mapped afresh at every call, which takes longer than the arithmetic. Each group
+    may take either path, so this is only for a posterior that keeps counts.
+    """
+    batch, positions, labels = trellis.unary.shape
+    count = round(batch / max(_GROUP_ENTRIES / (positions * labels), _SMALLEST_GROUP))
+    if count < 2 or not scaled.keeps_counts(trellis):
+        return task(trellis)
+    size = -(-batch // count)
+
+    def group(first: Array) -> scaled.Posterior:
+        def part(x: Array) -> Array:
+            return x if len(x) == 1 else jax.lax.dynamic_slice_in_dim(x, first, size)
+
+        return task(jax.tree.map(part, trellis))
+
+    def fill(index: Array, whole: scaled.Posterior) -> scaled.Posterior:
+        first = jnp.minimum(index * size, batch - size)  # the last group may overlap another
+        put = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
+        return jax.tree.map(put, whole, group(first))
+
+    zeros = partial(jnp.zeros, dtype=trellis.unary.dtype)
+    totals, counts = (zeros(batch), jnp.zeros(batch, bool)), zeros((batch, 1, labels, labels))
+    whole = scaled.Posterior(*totals, zeros(trellis.unary.shape), None, None, counts)
+    whole = jax.lax.fori_loop(0, count, fill, whole)
+    return whole._replace(is_scaled=jnp.full(batch, whole.is_scaled.all()))
+
+
 chain_log_partition = _laid_out(sums.log_partition, _sum_layout)
-chain_posterior = _laid_out(sums.posterior, _sum_layout)
+chain_posterior = _with_kernels(partial(_in_groups, _laid_out(sums.posterior, _sum_layout)))
 chain_filtered = _laid_out(sums.filtered, _sum_layout)
-chain_sample = _laid_out(viterbi.sample, _sum_layout)
+chain_sample = _laid_out(partial(sampling.sample, walk=sampling.in_a_kernel), _sum_layout)
 chain_top_k = _laid_out(viterbi.top_k, _kernel_layout)
 chain_argmax = kernels.as_one(_laid_out(viterbi.argmax, _kernel_layout))
 
 graph_log_partition = _with_kernels(partial(graph.log_partition, loops=FUSED))
+graph_gradient = _with_kernels(occupancy.gradient)
 graph_argmax = _with_kernels(partial(graph.argmax, loops=FUSED))
 lattice_log_partition = _with_kernels(partial(lattice.log_partition, loops=FUSED))
+lattice_gradient = _with_kernels(lattice.gradient)
 segments_log_partition = _with_kernels(partial(segments.log_partition, loops=FUSED))
 segments_argmax = _with_kernels(partial(segments.argmax, loops=FUSED))

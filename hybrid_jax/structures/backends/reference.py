@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from hybrid_jax.structures import lattice, segments
-from hybrid_jax.structures.chain import sums, viterbi
+from hybrid_jax.structures.chain import sampling, sums, viterbi
 from hybrid_jax.structures.chain.trellis import Layout
 from hybrid_jax.structures.state_graph import recursion as graph
 
@@ -30,7 +30,7 @@ chain_posterior = partial(sums.posterior, axes=Layout())
 chain_filtered = partial(sums.filtered, axes=Layout())
 chain_argmax = partial(viterbi.argmax, axes=Layout())
 chain_top_k = partial(viterbi.top_k, axes=Layout())
-chain_sample = partial(viterbi.sample, axes=Layout())
+chain_sample = partial(sampling.sample, axes=Layout())
 
 graph_log_partition = graph.log_partition
 graph_gradient = partial(with_gradient, graph.log_partition)

@@ -41,6 +41,8 @@ def _log_partition_jvp(
 
 def _edge_expectation(trellis: Trellis, result: Posterior, values: Array) -> Float[Array, " batch"]:
     """The expected sum of `values`, shaped like `pairwise`, along the path."""
+    if result.counts is not None and len(values) == 1:
+        return jnp.matmul(jax.lax.collapse(result.counts, 1), values.ravel(), precision="highest")
     if result.counts is not None:
         return (result.counts * values).sum((1, 2, 3))
     # As checkpoints, the two branches keep the same arrays for the gradient, and none is copied.

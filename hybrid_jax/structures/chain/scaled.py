@@ -63,7 +63,8 @@ class Posterior(NamedTuple):
 def keeps_counts(trellis: Trellis) -> bool:
     """Whether its posterior has `counts`. Over many positions, their sum would lose accuracy."""
     _, positions, labels = trellis.unary.shape
-    return labels <= FEW_LABELS and 1 < positions <= 1024 and trellis.pairwise.shape[1] == 1
+    small = labels <= max(FEW_LABELS, positions)  # beside the vectors whose place they take
+    return small and 1 < positions <= 1024 and trellis.pairwise.shape[1] == 1
 
 
 def _floor(trellis: Trellis) -> float:
@@ -93,7 +94,8 @@ def forward(trellis: Trellis, axes: Layout) -> Forward:
 
     def step(carry: tuple[Array, ...], table: Array, inputs: tuple[Array, ...]) -> tuple:
         (alpha, message, weakest), (emission, kept, linked) = carry, inputs
-        message = jnp.where(linked, message, 1)
+        if trellis.mask is not None:
+            message = jnp.where(linked, message, 1)
         joint = message * emission + floor
         if trellis.mask is not None:
             joint = jnp.where(kept, joint, alpha)
@@ -118,13 +120,20 @@ def plainly_certified(trellis: Trellis, axes: Layout, passed: Forward) -> Bool[A
     return _negligible(positions * labels * _floor(trellis) * gain, passed.log_partition)
 
 
+def floor_share(trellis: Trellis, passed: Forward) -> Array:
+    """A bound on alpha at a label that is impossible, in a pass that is `plainly_certified`."""
+    return 2 * _floor(trellis) * passed.scale
+
+
 def backward(trellis: Trellis, axes: Layout, passed: Forward) -> Backward:
     """beta_{t-1} = transitions @ (beta_t * emission_t), on the forward pass's scale."""
     kept, linked = axes.arrange(trellis.kept()), axes.arrange(trellis.linked())
 
     def step(carry: tuple[Array, Array], table: Array, inputs: tuple[Array, ...]) -> tuple:
         (beta, gain), (emission, scale, kept, linked) = carry, inputs
-        before = jnp.where(linked, axes.product(beta * (emission * scale), table), beta)
+        before = axes.product(beta * (emission * scale), table)
+        if trellis.mask is not None:
+            before = jnp.where(linked, before, beta)
         return (before, gain + jnp.where(kept, beta * scale, 0)), beta
 
     reverse, ones = axes.transpose(axes.arrange(passed.transitions)), jnp.ones_like(passed.alpha[0])

@@ -10,31 +10,6 @@ from hybrid_jax.structures.chain.trellis import Layout, Trellis
 from hybrid_jax.structures.logspace import spoil
 
 
-def log_filter(trellis: Trellis, axes: Layout) -> tuple[Array, Float[Array, " batch"]]:
-    """Normalised log alpha, in the layout, and log Z.
-
-    Given the next label, the floor's share of any label's probability is below 2**-26.
-    """
-    passed = scaled.forward(trellis, axes)
-    plainly = scaled.plainly_certified(trellis, axes, passed)
-    if without_fallback.value:
-        return jnp.log(passed.alpha), spoil(passed.log_partition, ~plainly)
-
-    def fast(alpha: Array) -> tuple[Array, Array]:
-        return jnp.log(alpha), passed.log_partition
-
-    def slow() -> tuple[Array, Array]:
-        alpha = exact.forward(trellis)
-        return axes.arrange(alpha.values), exact.log_partition(trellis, alpha)
-
-    def checked() -> tuple[Array, Array]:
-        back = scaled.backward(trellis, axes, passed)
-        real = jnp.where(passed.alpha * back.beta > 2 * back.leak, passed.alpha, 0)
-        return jax.lax.cond(back.certified, lambda: fast(real), slow)
-
-    return jax.lax.cond(plainly, lambda: fast(passed.alpha), checked)
-
-
 def filtered(trellis: Trellis, axes: Layout) -> Float[Array, "batch positions labels"]:
     """Normalised alpha. The backward pass cannot vouch for it: a lost path may lead, then die."""
     trial = scaled.forward(jax.lax.stop_gradient(trellis), axes)

@@ -1,8 +1,10 @@
 """The form in which the chain's recursions take their input, and how they lay it out."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -63,6 +65,7 @@ class Layout(NamedTuple):
 
     batch_last: bool = False
     loops: kernels.Loops = kernels.PLAIN
+    one_by_one: bool = False  # a CPU's library is slow at a batch of matrix products
 
     @property
     def labels(self) -> int:
@@ -111,6 +114,9 @@ class Layout(NamedTuple):
 
     def outer_sum(self, a: Array, b: Array) -> Float[Array, "batch labels labels"]:
         """The sum over time of a[from] * b[to]."""
+        if self.one_by_one:
+            product = partial(jnp.einsum, "ti,tj->ij", precision="highest")
+            return jax.lax.map(lambda i: product(a[:, i], b[:, i]), jnp.arange(a.shape[1]))
         if not self.loops.fused:
             return jnp.einsum("tbi,tbj->bij", a, b, precision="highest")
 

@@ -1,12 +1,11 @@
 """The max-product forward pass, and the way back through either kind of forward pass."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
-from hybrid_jax.structures.chain import sums
 from hybrid_jax.structures.chain.trellis import Layout, Trellis
 from hybrid_jax.structures.logspace import is_invalid
-from hybrid_jax.structures.traceback import Traceback, at_random, best, k_best, only_option
+from hybrid_jax.structures.traceback import Traceback, best, k_best, only_option
 
 
 def argmax(trellis: Trellis, axes: Layout) -> Int[Array, "batch positions"]:
@@ -17,15 +16,6 @@ def argmax(trellis: Trellis, axes: Layout) -> Int[Array, "batch positions"]:
 def top_k(trellis: Trellis, axes: Layout, k: int) -> Int[Array, "batch k positions"]:
     """The k best labellings."""
     return k_best(best_traceback(trellis, axes), k).swapaxes(0, 1)
-
-
-def sample(
-    trellis: Trellis, uniforms: Float[Array, "batch n positions"], axes: Layout
-) -> Int[Array, "batch n positions"]:
-    """Exact samples, for one random number at each of their positions."""
-    alpha, log_partition = sums.log_filter(trellis, axes)
-    way_back = traceback(trellis, axes, alpha, jnp.isfinite(log_partition))
-    return at_random(way_back, uniforms.transpose(1, 2, 0)).swapaxes(0, 1)
 
 
 def best_traceback(trellis: Trellis, axes: Layout) -> Traceback:

@@ -23,7 +23,7 @@ from hybrid_jax.structures.state_graph.graph import Graph
 
 WHOLE_TRELLIS = 2**24  # the most (example, frame, state) cells that are held at once
 _FEW_OUTPUTS = 256  # up to which a matrix product is faster than a gather and its scatter back
-_FEW_ARCS = 8  # up to which the arcs into a state are written out, so that XLA fuses them
+FEW_ARCS = 8  # up to which the arcs into a state are written out, so that XLA fuses them
 
 
 class Paths(NamedTuple):
@@ -85,7 +85,7 @@ def _message(graph: Graph, alpha: Array, loops: Loops, best: bool) -> Array:
     """What reaches each state from the frame before: the sum over its arcs, or else the best."""
 
     def arriving(nodes: Array, sources: Array | None, weights: Array) -> Array:
-        if weights.shape[1] > _FEW_ARCS and sources is not None:
+        if weights.shape[1] > FEW_ARCS and sources is not None:
             arcs = pick(nodes, jnp.arange(len(nodes))[:, None, None], sources) + weights
             return loops.maximum(arcs, 1) if best else loops.logsumexp(arcs, 1)
         each = arcs_into(nodes, sources, weights)
