@@ -69,10 +69,13 @@ def public(
 
 
 def _quick_to_compile() -> dict[str, Any]:
-    """Compiler options that change no result. On a CPU they save two fifths of the time."""
+    """Compiler options that change no result. On a CPU they save over half of the time."""
     if jax.default_backend() != "cpu" or not kernels.is_tested_release():
         return {}
-    return {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+    options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+    if not jax.config.read("jax_disable_most_optimizations"):
+        options["xla_backend_optimization_level"] = 1  # whose loops were measured to be as fast
+    return options
 
 
 def _is_local(x: Any) -> bool:
