@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 from dynamax.hidden_markov_model import hmm_filter, hmm_posterior_mode, hmm_posterior_sample
-from timing import Contest, against_peers, race
+from timing import Contest, against_peers, drawn, race
 from torchcrf import CRF
 
 import hybrid_jax as hj
@@ -29,27 +29,9 @@ class Shape(NamedTuple):
         return f"{self.batch}, {self.length}, {self.labels}{' sharp' if self.sharp else ''}"
 
 
-SHAPES = [
-    Shape(32, 20, 5),
-    Shape(32, 50, 9, sharp=True),
-    Shape(1, 5000, 9),
-    Shape(16, 5000, 5, sharp=True),
-    Shape(64, 128, 17),
-    Shape(32, 50, 23, sharp=True),
-    Shape(32, 50, 45),
-    Shape(4, 1000, 65, sharp=True),
-    Shape(16, 300, 183),
-    Shape(32, 20, 500),
-    Shape(4, 200, 499, sharp=True),
-]
-WORST = [Shape(1, 15, 4), Shape(128, 100, 100)]  # of all that have been tried
-
-
-def drawn(count: int) -> list[Shape]:
-    """Shapes that nothing was tuned to: each size is log-uniform."""
-    ranges = np.log([(1, 10, 3), (256, 1000, 300)])
-    sizes = np.exp(np.random.default_rng(0).uniform(*ranges, (count, 3))).astype(int)
-    return [Shape(*size) for size in sizes.tolist()]
+DRAWN = [Shape(*sizes) for sizes in drawn(10, (1, 10, 3), (256, 1000, 300))]
+SHARP = [Shape(32, 50, 23, sharp=True)]
+WORST = [Shape(116, 11, 86), Shape(128, 100, 100)]  # for the gradient, of all that have been tried
 
 
 def potentials(shape: Shape) -> tuple[jax.Array, ...]:
@@ -111,7 +93,6 @@ def gradient(shape: Shape) -> Contest:
     timings = race(
         {
             "ours": of(ours),
-            "ours, vmap": of(jax.vmap(ours, (0, None, None))),
             "dynamax": of(lambda *x: with_dynamax(hmm_filter, *x).marginal_loglik),
             "pytorch-crf": partial(torch_gradient, *torch_crf(arrays, torch.float32)),
         }
@@ -137,7 +118,6 @@ def viterbi(shape: Shape) -> Contest:
         timings = race(
             {
                 "ours": compiled(ours, arrays),
-                "ours, vmap": compiled(jax.vmap(ours, (0, None, None)), arrays),
                 "dynamax": compiled(partial(with_dynamax, hmm_posterior_mode), arrays),
                 "pytorch-crf": partial(crf.decode, unary),
             }
@@ -179,8 +159,8 @@ def sampling(n: int, shape: Shape) -> Contest:
 
 
 TABLES = {
-    "gradient": partial(against_peers, gradient, SHAPES + drawn(8) + WORST, "B, T, K"),
-    "viterbi": partial(against_peers, viterbi, SHAPES + drawn(8) + WORST, "B, T, K"),
-    "one-sample": partial(against_peers, partial(sampling, 1), SHAPES, "B, T, K"),
-    "samples": partial(against_peers, partial(sampling, SAMPLES), SHAPES, "B, T, K"),
+    "gradient": partial(against_peers, gradient, DRAWN + SHARP + WORST, "B, T, K"),
+    "viterbi": partial(against_peers, viterbi, DRAWN + SHARP, "B, T, K"),
+    "one-sample": partial(against_peers, partial(sampling, 1), DRAWN, "B, T, K"),
+    "samples": partial(against_peers, partial(sampling, SAMPLES), DRAWN, "B, T, K"),
 }

@@ -60,12 +60,15 @@ def main(wanted: list[str]) -> None:
             write(name, make())
     # Only now: a child's peak memory is never reported below its parent's.
     import chain
+    import direct
     import functions
     import graphs
     import networks
+    import segments
     import speech
 
     tables = chain.TABLES | speech.TABLES | graphs.TABLES | networks.TABLES | functions.TABLES
+    tables |= segments.TABLES | direct.TABLES
     if unknown := set(wanted) - {*processes, *tables}:
         sys.exit(f"No table {unknown.pop()}. Choose from: {', '.join(processes | tables)}.")
     for name, make in tables.items():

@@ -10,16 +10,13 @@ import optax
 import torch
 from dynamax.hidden_markov_model import DiagonalGaussianHMM, GaussianHMM
 from hmmlearn import hmm as hmmlearn
-from timing import Contest, against_peers, race
+from timing import Contest, against_peers, drawn, race
 
 import hybrid_jax as hj
 
 CTC_SHAPES = [
-    (16, 300, 40, 62),
-    (8, 100, 20, 35),
-    (32, 500, 100, 30),
-    (1, 2000, 300, 40),
-    (16, 150, 30, 1000),
+    (batch, frames, frames // frames_per_label, symbols)
+    for batch, frames, frames_per_label, symbols in drawn(10, (1, 50, 3, 20), (64, 1500, 12, 1000))
 ]
 HMM_SHAPES = [
     (1, 10_000, 4, 2, "diag"),

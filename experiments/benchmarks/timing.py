@@ -24,6 +24,12 @@ class Timing(NamedTuple):
 Contest = tuple[dict[str, Timing], dict[str, bool]]  # the timings, and whose answer is right
 
 
+def drawn(count: int, least: Sequence[int], most: Sequence[int]) -> list[tuple[int, ...]]:
+    """Shapes that nothing was tuned to: each size is log-uniform between its bounds."""
+    logs = np.random.default_rng(1).uniform(*np.log([least, most]), (count, len(least)))
+    return [tuple(shape) for shape in np.exp(logs).round().astype(int).tolist()]
+
+
 def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
     began = time.perf_counter()
     answer = jax.block_until_ready(call())
@@ -67,16 +73,19 @@ def spread(a: Timing, b: Timing) -> str:
 
 def against_peers(contest: Callable[[Any], Contest], shapes: Sequence[Any], axes: str) -> str:
     """A table of one contest on every shape. Stops if an answer of ours is wrong."""
-    rows, ratios = [], []
-    for shape in shapes:
-        timings, right = contest(shape)
+    rows, ratios, results = [], [], [contest(shape) for shape in shapes]
+    names = list(max((timings for timings, _ in results), key=len))  # a peer may sit a shape out
+    for shape, (timings, right) in zip(shapes, results, strict=True):
         ours = [name for name in timings if name.startswith("ours")]
         if not all(right[name] for name in ours):
             raise AssertionError(f"Our answer is wrong on {shape}.")
         peer = min((x for name, x in timings.items() if name not in ours), key=lambda x: x.steady)
         ratios.append([peer.steady / timings[name].steady for name in ours])
         times = [
-            milliseconds(t.steady) + ("" if right[name] else " †") for name, t in timings.items()
+            milliseconds(timings[name].steady) + ("" if right[name] else " †")
+            if name in timings
+            else ""
+            for name in names
         ]
         firsts = " / ".join(
             f"{timings[name].first:.1f}" for name in ("ours", list(timings)[len(ours)])
@@ -91,6 +100,6 @@ def against_peers(contest: Callable[[Any], Contest], shapes: Sequence[Any], axes
             ]
         )
     means = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    rows.append(["geometric mean", *[""] * (len(timings) + 1), *means, ""])
+    rows.append(["geometric mean", *[""] * (len(names) + 1), *means, ""])
     speedups = [name.replace("ours", "speed-up") for name in ours]
-    return markdown([axes, *timings, "first call, s", *speedups, "range"], rows)
+    return markdown([axes, *names, "first call, s", *speedups, "range"], rows)
