@@ -100,7 +100,10 @@ def predict(
     ],
     decoder: Annotated[str | None, typer.Option(help="One that `evaluate` lists.")] = None,
     format: Annotated[
-        str | None, typer.Option(help="columns, conllu, jsonl, or text (a sentence a line).")
+        str | None,
+        typer.Option(
+            help="columns, csv, conllu, jsonl, text (words between spaces), or raw (any text)."
+        ),
     ] = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add the probability of each label and span.")

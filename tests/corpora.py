@@ -7,6 +7,11 @@ import random
 from hybrid_jax import cli, schemes
 
 NAMES, PLACES = ["Ann", "Bo", "Cy", "Di"], ["Oslo", "Lima", "São"]
+AWKWARD = [  # pieces of text on which offsets go wrong
+    *("Ann", "Sa\u0303o", "\u0130", "\u00df", "l'", "'s", "-il", "http://a.b", "\u6771\u4eac"),
+    *("\U0001f600", "\U0001f469\u200d\U0001f467", "\U0001f1f3\U0001f1f4", "#\ufe0f\u20e3"),
+    *(" ", "\t", "\r\n", "\n", "\u00a0", "\u202f", "\u200b", "\u0301", "\ud83d", ". ", ",", "-"),
+]
 SMALL = [
     "train.epochs=4",
     "train.learning_rate=0.03",

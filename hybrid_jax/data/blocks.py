@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from typing import Any, Literal
 from hybrid_jax.data.headers import PREDICTED
 from hybrid_jax.errors import UserError, choices
 
-Format = Literal["columns", "csv", "conllu", "text", "jsonl", "brackets"]
+Format = Literal["columns", "csv", "conllu", "text", "jsonl", "spans", "brackets"]
 Column = int | str
 
 MAX_TOKENS = 20_000
@@ -19,6 +19,7 @@ CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel
 NOT_GIVEN = "_"  # in CoNLL-U
 COMMENT = re.compile(r"# ([^\t=]+ =( |$)|new(par|doc)\b|id \S+\s+domain=)")
 DOCUMENT = "-DOCSTART-"
+_MULTIWORD = re.compile(r"(\d{1,9})-(\d{1,9})\t")
 
 
 def _entries(cell: str) -> dict[str, str]:
@@ -43,10 +44,20 @@ class Block:
     keys: Sequence[str] = ()  # the names of the fields, where the format or a header gives them
     comma: str = ""  # what separates the fields of CSV
     header: int | None = None  # where a header is in `lines`
+    item: int | None = None  # its number, if the file is one JSON array
 
     def place(self, token: int = 0) -> str:
         """The file and line of a token, for messages."""
-        return f"{self.path}, line {self.first_line + self.offsets[token]}"
+        if self.item is not None:
+            return f"{self.path}, sequence {self.item}"
+        return f"{self.path}, line {self.first_line + (self.offsets[token] if self.rows else 0)}"
+
+    def multiword_tokens(self) -> Iterator[tuple[slice, list[str]]]:
+        """For each line of CoNLL-U such as `3-4 du`, where its words are, and its own fields."""
+        for line in self.lines:
+            found = _MULTIWORD.match(line)
+            if found and 0 < int(found[1]) <= int(found[2]) <= len(self.rows):
+                yield slice(int(found[1]) - 1, int(found[2])), line.rstrip(" \t").split("\t")
 
     def check_length(self) -> None:
         """Refuse a sentence that is past the limit."""

@@ -16,12 +16,14 @@ from hybrid_jax.data.blocks import (
     Column,
     Format,
 )
-from hybrid_jax.data.files import read_lines
+from hybrid_jax.data.files import MAX_LINE, read_lines
 from hybrid_jax.errors import UserError
 from hybrid_jax.spellings import is_tag
 
 _BRACKETS_COMMENT = re.compile(rf"{COMMENT.pattern}|#(begin|end) document")
 _OBJECT = re.compile(r'\s*\{\s*"[^"]*"\s*:.*\}\s*')
+_PAIR = re.compile(r'\s*\[\s*".*"\s*,\s*\{.*\}\s*\]\s*')  # of a text and its annotations
+_LONGEST_ARRAY = 2**32
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # multiword tokens and empty nodes
 _FIRST_OF_CONLLU = re.compile(r"(1|1-\d+|0\.1)(\t[^\t]*){5}\t *(\d+|_) *(\t[^\t]*){3}")
 _CONLLU_PLUS = re.compile(r"#\s*global\.columns\s*=(.*)")
@@ -55,11 +57,14 @@ def read_blocks(
     `keys` names the lists to read, if the file is JSON Lines. `names` are further names by which
     to know a header, and None says that there is no header.
     """
-    rest = read_lines(path, encoding)
+    suffixes = [suffix.lower() for suffix in path.suffixes]
+    # A JSON array is often written as one line.
+    rest = read_lines(path, encoding, _LONGEST_ARRAY if ".json" in suffixes else MAX_LINE)
     opening = _opening(rest)
     lines = itertools.chain(opening, rest)
-    suffixes = [suffix.lower() for suffix in path.suffixes]
     format = format or _recognise(suffixes, opening)
+    if format == "jsonl" and opening and keys and jsonl.holds_a_text(opening[-1], keys[0]):
+        format = "spans"
     table = None
     if format in (None, "columns", "csv"):
         first = next((x for x in opening if x.strip() and not x.startswith("# ")), "")
@@ -71,6 +76,8 @@ def read_blocks(
         blocks = delimited.blocks(path, lines, table, sentence_column)
     elif format == "jsonl":
         blocks = jsonl.blocks(path, lines, keys)
+    elif format == "spans":
+        blocks = jsonl.texts(path, lines)
     elif format == "text":
         blocks = _text_blocks(path, lines)
     else:
@@ -106,7 +113,9 @@ def _recognise(suffixes: list[str], opening: list[str]) -> Format | None:
     first = opening[-1] if opening else ""
     if ".conllu" in suffixes or _plus_columns(opening):
         return "conllu"
-    if ".jsonl" in suffixes or _OBJECT.fullmatch(first):
+    if ".json" in suffixes and jsonl.ARRAY.match(first):
+        return "spans"
+    if ".jsonl" in suffixes or _OBJECT.fullmatch(first) or _PAIR.fullmatch(first):
         return "jsonl"
     return "conllu" if _FIRST_OF_CONLLU.fullmatch(first.rstrip(" \t")) else None
 

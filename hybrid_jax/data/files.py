@@ -15,6 +15,7 @@ from hybrid_jax.errors import UserError
 
 MAX_LINE = 1_000_000
 STANDARD_INPUT = Path("-")
+_PART = 65_536  # characters
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
 
 
@@ -29,9 +30,9 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def _open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
+def _open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator[IO[str]]:
     with open_bytes(path) as file:
-        text = io.TextIOWrapper(file, encoding, "surrogateescape")
+        text = io.TextIOWrapper(file, encoding, "surrogateescape", newline)
         try:
             yield text
         finally:
@@ -45,18 +46,34 @@ def read_lines(path: Path, encoding: str = "utf-8", longest: int = MAX_LINE) -> 
         with _open_text(path, encoding) as file:
             for number, line in enumerate(iter(lambda: file.readline(longest + 1), ""), 1):
                 if _UNDECODED.search(line):
-                    raise UserError(
-                        f"{path}, line {number}: not {encoding} text. "
-                        "Save it as UTF-8 text, or name its encoding: "
-                        "data.encoding for sentences, "
-                        "embedding.vectors.encoding for word vectors."
-                    )
+                    raise _undecoded(path, number, encoding)
                 if len(line) > longest:
                     raise UserError(f"{path}, line {number}: longer than {longest:,} characters.")
                 # Only a file's first character can be a byte-order mark. Any other is text.
                 yield (line.removeprefix("\ufeff") if number == 1 else line).removesuffix("\n")
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         raise unreadable(path, error) from None
+
+
+def read_parts(path: Path, encoding: str = "utf-8") -> Iterator[str]:
+    """A file's text in parts of bounded length, with its line ends as they are."""
+    try:
+        with _open_text(path, encoding, newline="") as file:
+            line = 1
+            for number, part in enumerate(iter(lambda: file.read(_PART), "")):
+                if found := _UNDECODED.search(part):
+                    raise _undecoded(path, line + part.count("\n", 0, found.start()), encoding)
+                line += part.count("\n")
+                yield part if number else part.removeprefix("\ufeff")
+    except (OSError, EOFError, UnicodeError, zlib.error) as error:
+        raise unreadable(path, error) from None
+
+
+def _undecoded(path: Path, line: int, encoding: str) -> UserError:
+    return UserError(
+        f"{path}, line {line}: not {encoding} text. Save it as UTF-8 text, or name its encoding: "
+        "data.encoding for sentences, embedding.vectors.encoding for word vectors."
+    )
 
 
 def read_text(path: Path) -> str:

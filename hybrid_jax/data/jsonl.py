@@ -1,27 +1,64 @@
-"""JSON Lines: an object for each sentence, with a list for each field of its tokens."""
+"""JSON Lines: an object with a list for each field of a sentence's tokens, or with a text."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from hybrid_jax.data.blocks import Block
+from hybrid_jax.data.raw.annotations import as_object, find_text
 from hybrid_jax.errors import UserError, choices
+
+ARRAY = re.compile(r"\s*\[\s*([\[\]{]|$)")  # how a list of records begins, unlike spaCy's pair
 
 
 def blocks(path: Path, lines: Iterable[str], keys: Sequence[int | str]) -> Iterator[Block]:
     """A block for each line, whose fields are the lists under `keys`."""
     for number, line in enumerate(lines, 1):
         block = Block(path, "jsonl", number, [line], keys=list(map(str, keys)))
+        record = _parsed(line, block.place()) if line.strip() else None
         try:
-            block.rows = _rows(json.loads(line), keys) if line.strip() else []
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise UserError(f"{path}, line {number}: not JSON: {error}.") from None
+            block.rows = _rows(record, keys) if line.strip() else []
         except ValueError as error:
             raise UserError(f"{path}, line {number}: {error}") from None
         block.offsets = [0] * len(block.rows)
         block.check_length()
         yield block
+
+
+def _parsed(text: str, place: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{place}: not JSON: {error}.") from None
+
+
+def holds_a_text(line: str, key: int | str) -> bool:
+    """Whether a line is a record with a text, and with no list of words under `key`."""
+    try:
+        record = as_object(json.loads(line))
+    except (ValueError, RecursionError):
+        return False
+    if find_text(record, key) is None:
+        return False
+    # Prodigy and spaCy list their own tokens too, each as an object.
+    lists = [words for words in map(record.get, (key, "tokens")) if isinstance(words, list)]
+    return all(words and isinstance(words[0], dict) for words in lists)
+
+
+def texts(path: Path, lines: Iterator[str]) -> Iterator[Block]:
+    """A block of one line for each record, in JSON Lines or in a file that is one JSON array."""
+    started = False
+    for number, line in enumerate(lines, 1):
+        if not started and ARRAY.match(line):
+            whole = "\n" * (number - 1) + "\n".join([line, *lines])
+            for item, record in enumerate(_parsed(whole, str(path))):
+                yield Block(path, "spans", number, [json.dumps(record)], item=item)
+        elif line.strip():
+            block, started = Block(path, "spans", number, [line]), True
+            _parsed(line, block.place())
+            yield block
 
 
 def _rows(record: Any, keys: Sequence[int | str]) -> list[list[str]]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import jax
 import numpy as np
@@ -157,6 +157,31 @@ class Model:
         pairs = enumerate(zip(inputs, fixed, strict=True))
         examples = [self.config.example(x, y, "the input", number) for number, (x, y) in pairs]
         return self._task.annotate(self._runner, examples, options)
+
+    @overload
+    def tag(self, text: str, *, decoder: str | None = None) -> list[Record]: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def tag(self, text: Iterable[str], *, decoder: str | None = None) -> list[list[Record]]: ...
+
+    def tag(self, text: str | Iterable[str], *, decoder: str | None = None) -> Any:
+        """Text: find the spans in a string, which is split as the training data was.
+
+        Args:
+            text: A sentence or a document of any length, or a list of them.
+            decoder: One of `decoders`; by default the config's.
+
+        Returns:
+            The spans in order, or such a list for each text. A span has its `start` and `end` in
+            the string, its `text`, its `type` and its `probability`. If the model's labels mark no
+            spans, each word is one. docs/raw-text.md has examples.
+        """
+        tag = self._special("tag")
+        texts = list(text) if isinstance(text, Iterable) and not isinstance(text, str) else [text]
+        if not all(isinstance(x, str) for x in texts):
+            raise UserError("`tag` takes a string or a list of strings. For words, use `predict`.")
+        found = tag(self._runner, texts, decoder)
+        return found[0] if isinstance(text, str) else found
 
     def evaluate(
         self,

@@ -4,7 +4,7 @@ import itertools
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, Field
 
@@ -13,6 +13,7 @@ from hybrid_jax.data.blocks import CONLLU_FIELDS, NOT_GIVEN, Block
 from hybrid_jax.data.columns import RaggedError, read_blocks
 from hybrid_jax.data.npz import UNLABELLED
 from hybrid_jax.errors import UserError, choices
+from hybrid_jax.schemes import Scheme
 from hybrid_jax.spellings import is_outside, marks_spans, spelling_of
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.splits import Sources
@@ -29,8 +30,12 @@ _FORMATS = {
     "conllu": "CoNLL-U",
     "jsonl": "JSON Lines",
     "text": "plain text",
+    "spans": "JSON records of text with spans",
+    "raw": "raw text",
 }
-_AS_TEXT = "If each line is a sentence, give --format text."
+_AS_TEXT = "If each line is a sentence, give --format text, and for any other text --format raw."
+
+T = TypeVar("T")
 
 Column = Annotated[int | str, Field(union_mode="left_to_right")]
 
@@ -47,8 +52,10 @@ InputColumn = Annotated[Column, AfterValidator(_from_the_left)]
 class TextFiles(Sources):
     """Where the text is, and how to read its words."""
 
-    format: Literal["columns", "csv", "conllu", "jsonl"] | None = Field(
-        None, description="By default it is recognised by the file's name or its first line."
+    format: Literal["columns", "csv", "conllu", "jsonl", "spans", "text"] | None = Field(
+        None,
+        description="The format of the files, by default recognised by the name or the first line. "
+        "spans is JSON with spans of characters, and text has a sentence on each line.",
     )
     encoding: Encoding = Field("utf-8", description="Of the files.")
     header: Literal["auto", "none"] = Field(
@@ -64,6 +71,11 @@ class TextFiles(Sources):
         None, description="In a table, the column whose every new value begins a sentence."
     )
 
+    @property
+    def _as_text(self) -> str:
+        """How to say that a file is not columns."""
+        return _AS_TEXT
+
     def _named_columns(self) -> list[Column | None]:
         """The columns in the config. A first line that holds the name of one is a header."""
         return [self.word_column, self.sentence_column, *self.feature_columns]
@@ -74,6 +86,8 @@ class TextFiles(Sources):
         """The file, in `format` if that is given. `labels` are the label columns to be read."""
         if format not in (None, *_FORMATS):
             raise UserError(f"--format: unknown format {format!r}. {choices(format, _FORMATS)}")
+        if format == "raw":
+            raise UserError("--format raw does not apply to this run's task, which needs words.")
         word = self.word_column if isinstance(self.word_column, str) else "tokens"
         names = [name for name in self._named_columns() if isinstance(name, str)]
         blocks = read_blocks(
@@ -92,10 +106,11 @@ class TextFiles(Sources):
         try:
             for block in blocks:
                 sample.append(block)
-                if (size := size + len(block.rows) + 1) >= _SAMPLE_TOKENS:
+                size += len(block.rows) + 1
+                if size >= _SAMPLE_TOKENS or block.format == "spans":
                     break
         except RaggedError as error:
-            raise error if labelled else UserError(f"{error}. {_AS_TEXT}") from None
+            raise error if labelled else UserError(f"{error}. {self._as_text}") from None
         sentences = [block for block in sample if block.rows]
         if sentences and (doubt := self._doubt(sentences, labelled=labelled)):
             raise UserError(f"{sentences[0].place()}: {doubt}")
@@ -105,12 +120,14 @@ class TextFiles(Sources):
     def _doubt(self, blocks: list[Block], *, labelled: bool) -> str | None:
         """What is wrong with the columns that would be read, and how to settle it."""
         first = blocks[0]
-        if first.format == "jsonl":
+        if first.format in ("jsonl", "text"):
             return None
         inputs, bare = self.input_columns(first), not first.keys
         may_be_text = bare and not labelled and first.format == "columns"
         if may_be_text and doubts.are_sentences_on_lines(blocks, 1 + max(map(int, inputs))):
-            return f"this would be read as one token. {_AS_TEXT} If not, give --format columns."
+            return (
+                f"this would be read as one token. {self._as_text} If not, give --format columns."
+            )
         if self.word_column is not None:
             return None
         words = [word for block in blocks for word in block.column(inputs[0])]
@@ -243,6 +260,36 @@ class TextData(TextFiles, LabelledData):
         description="The two columns that a coupled head tags; by default the last two. In "
         "CoNLL-U, name them, as in [upos, xpos].",
     )
+    unit: Literal["word", "character"] = Field(
+        "word",
+        description="What the model labels. With character, each word or span in the files becomes "
+        "a span of characters, and raw text is not split into words.",
+    )
+    segment: bool = Field(
+        False,
+        description="Learn to split text into the files' words, whatever their labels. The model "
+        "labels characters, and each word is a span of the type WORD.",
+    )
+    offsets: Literal["characters", "utf16"] | None = Field(
+        None,
+        description="What the offsets of spans in JSON count: characters, as Python does, or the "
+        "UTF-16 units of JavaScript and doccano, in which an emoji is two. By default they count "
+        "characters, and a text whose spans fit only the other way is refused.",
+    )
+
+    @property
+    def by_character(self) -> bool:
+        """Whether the model's items are characters."""
+        return self.segment or self.unit == "character"
+
+    @property
+    def _as_text(self) -> str:
+        return _AS_TEXT + " To train on a sentence a line, set data.format=text." * self.segment
+
+    @property
+    def made_scheme(self) -> Scheme:
+        """The scheme of the tags that are made from spans of characters."""
+        return "iob2" if self.scheme == "auto" or self.scheme == "none" else self.scheme
 
     def _named_columns(self) -> list[Column | None]:
         return [*super()._named_columns(), self.label_column, *(self.label_columns or ())]
@@ -286,8 +333,10 @@ class TextData(TextFiles, LabelledData):
     def describe(self, path: Path, labels: Sequence[Column | None]) -> str:
         """One sentence that says which format a file is read as, and which column is what."""
         blocks = self.blocks(path, [column or "labels" for column in labels])
-        if (block := next((block for block in blocks if block.rows), None)) is None:
+        if (block := next((x for x in blocks if x.rows or x.format == "spans"), None)) is None:
             raise UserError(f"{path} holds no sentences.")
+        if block.format == "spans" or not labels:
+            return f"{path} is read as {_FORMATS[block.format]}."
         word, *features = (_column_name(block, x) for x in self.input_columns(block))
         label = " with ".join(_column_name(block, self.label_index(block, x)) for x in labels)
         form = _FORMATS[block.format]
@@ -300,25 +349,25 @@ class TextData(TextFiles, LabelledData):
 
 
 def answered(
-    blocks: Iterable[Block],
-    examples: Callable[[Block], list[Example]],
+    blocks: Iterable[T],
+    examples: Callable[[T], list[Example]],
     annotate: Callable[[list[Example]], list[Any]],
-) -> Iterator[tuple[Block, list[tuple[Example, Any]]]]:
+) -> Iterator[tuple[T, list[tuple[Example, Any]]]]:
     """Each block with its examples and their answers. A few chunks are held at a time: the next is
     read, and the last written, while the devices work on one.
     """
 
-    def chunks() -> Iterator[list[tuple[Block, list[Example]]]]:
+    def chunks() -> Iterator[list[tuple[T, list[Example]]]]:
         chunk, size = [], 0
         for block in blocks:
             chunk.append((block, group := examples(block)))
-            size += len(block.rows) * max(len(group), 1) + 1
+            size += sum(len(example.inputs) for example in group) + 1
             if size >= _CHUNK_TOKENS:
                 yield chunk
                 chunk, size = [], 0
         yield chunk
 
-    def finish(chunk: list[tuple[Block, list[Example]]]) -> list[Any]:
+    def finish(chunk: list[tuple[T, list[Example]]]) -> list[Any]:
         flat = [example for _, group in chunk for example in group]
         answers = iter(annotate(flat) if flat else ())
         return [(block, [(x, next(answers)) for x in group]) for block, group in chunk]

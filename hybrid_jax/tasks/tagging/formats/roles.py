@@ -19,7 +19,7 @@ from hybrid_jax.tasks.options import PredictOptions
 from hybrid_jax.tasks.tagging.config import Annotator
 from hybrid_jax.tasks.tagging.formats import output
 from hybrid_jax.tasks.tagging.formats.reading import InputColumn, TextData, answered
-from hybrid_jax.tasks.tagging.formats.text import TextConfig
+from hybrid_jax.tasks.tagging.formats.text import TextConfig, TextWriter
 
 _CELL = re.compile(r"(?:\(([^()*]+))?\*(\))?")
 
@@ -104,6 +104,8 @@ class RolesConfig(TextConfig):
         for key in "format", "label_column", "unknown_label":
             if getattr(self.data, key) is not None:
                 raise UserError(f"data.{key}: it does not apply to bracket columns.")
+        if self.data.by_character:
+            raise UserError("data.unit and data.segment do not apply to bracket columns.")
         if self.head.columns > 1:
             raise UserError("head.kind: roles are one column of labels, and coupled is for two.")
         super().check()
@@ -113,7 +115,13 @@ class RolesConfig(TextConfig):
             return examples
         raise UserError(f"{path} holds no predicates. Check data.first_role_column.")
 
-    def _written(self, path: Path, options: PredictOptions, annotate: Annotator) -> Iterator[str]:
+    def _written(
+        self,
+        path: Path,
+        options: PredictOptions,
+        annotate: Annotator,
+        with_spans: TextWriter | None,
+    ) -> Iterator[str]:
         options.only(*(("probabilities", "top_k") if options.jsonl else ()))
         for block, answers in answered(
             self._brackets(path), self._examples, lambda x: annotate(x, options)

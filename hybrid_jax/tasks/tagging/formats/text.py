@@ -1,27 +1,38 @@
 """The text task: its config, and the reading of its files."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
 from hybrid_jax.data.blocks import Block, Column
+from hybrid_jax.data.raw import annotations, conventions
 from hybrid_jax.errors import UserError
+from hybrid_jax.tasks.config import Trained
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.options import PredictOptions
+from hybrid_jax.tasks.splits import Files, InMemory, Splits
 from hybrid_jax.tasks.tagging.config import Annotator, TaggingConfig
 from hybrid_jax.tasks.tagging.formats import output
+from hybrid_jax.tasks.tagging.formats.annotated import AnnotatedReader
+from hybrid_jax.tasks.tagging.formats.characters import WORD, Written, as_written, spelled_out
+from hybrid_jax.tasks.tagging.formats.raw import CONVENTIONS, TextTagger
 from hybrid_jax.tasks.tagging.formats.reading import TextData, answered
 from hybrid_jax.tasks.tagging.heads import CoupledHead, CRFHead, Head
 from hybrid_jax.tasks.tagging.inputs.sparse import Sparse, SparseInputs
 from hybrid_jax.tasks.tagging.inputs.tokens import TextInputs, Token, given_tokens
 from hybrid_jax.tasks.tagging.inputs.words import Embedding, Vocabulary
 from hybrid_jax.tasks.tagging.labels import Labels
+from hybrid_jax.tasks.tagging.task import Tagger
 from hybrid_jax.training.problem import Params
 
 _OPEN_LABELS = ("?", "_")  # what `predict --fixed` leaves to the model, by default
+
+TextWriter = Callable[[Iterable[Block]], Iterator[str]]  # for records that hold raw text
 
 
 class TextConfig(TaggingConfig):
@@ -30,6 +41,8 @@ class TextConfig(TaggingConfig):
     task: Literal["text"] = "text"
     data: TextData = TextData()
     embedding: Annotated[Embedding | Sparse, Field(discriminator="kind")] = Embedding()
+
+    tagger: ClassVar[type[Tagger]] = TextTagger
 
     @model_validator(mode="before")
     @classmethod
@@ -48,6 +61,8 @@ class TextConfig(TaggingConfig):
         return len(self.data.feature_columns)
 
     def check(self) -> None:
+        if self.data.format == "text" and not self.data.segment:
+            raise UserError("data.format: plain text has no labels, so it needs data.segment=true.")
         if self.data.label_columns and not isinstance(self.head, CoupledHead):
             raise UserError("data.label_columns: two columns need head.kind=coupled.")
         if self.data.label_column is not None and isinstance(self.head, CoupledHead):
@@ -66,6 +81,25 @@ class TextConfig(TaggingConfig):
                 "one table. Start from the config `hmm`."
             )
         return None
+
+    def prepare(self, splits: Splits, source: Trained | None) -> tuple[Tagger, Splits]:
+        tagger, splits = super().prepare(splits, source)
+        if not self.feature_count:
+            tagger.vocabularies[CONVENTIONS] = asdict(self._conventions(splits.train))
+        return tagger, splits
+
+    def _conventions(self, examples: list[Example]) -> conventions.Conventions:
+        """How the training data is split into words, for raw text to be split likewise."""
+        source, contractions = self.data.given_for("train"), []
+        given_as_words = isinstance(source, InMemory) and not _holds_texts(source)
+        for path in () if isinstance(source, InMemory) else filter(Path.is_file, source):
+            format, blocks = self._peeked(self._training_blocks(path))
+            given_as_words |= format != "spans"
+            for block in blocks if format == "conllu" else ():
+                for own, row in block.multiword_tokens():
+                    form = block.index("form")
+                    contractions.append((row[form], [word[form] for word in block.rows[own]]))
+        return conventions.learn(list(map(self.words, examples)), contractions, cuts=given_as_words)
 
     def fit_inputs(self, examples: list[Example], labels: Labels) -> TextInputs:
         if isinstance(self.embedding, Sparse):
@@ -89,8 +123,8 @@ class TextConfig(TaggingConfig):
         return [token[0] for token in example.inputs]
 
     def reading(self, example: Example) -> list[str]:
-        from_file = example.lines and Path(example.source).is_file()
-        return [self.data.describe(Path(example.source), self._label_columns)] if from_file else []
+        path, columns = Path(example.source), () if self.data.segment else self._label_columns
+        return [self.data.describe(path, columns)] if example.lines and path.is_file() else []
 
     @property
     def _label_columns(self) -> Sequence[Column | None]:
@@ -114,39 +148,108 @@ class TextConfig(TaggingConfig):
         keys = ["labels" if column is None else column for column in self._label_columns]
         return self.data.blocks(path, keys if labelled else (), format)
 
+    def _training_blocks(self, path: Path) -> Iterator[Block]:
+        return self._blocks(path, labelled=not self.data.segment)
+
+    @staticmethod
+    def _peeked(blocks: Iterator[Block]) -> tuple[str | None, Iterator[Block]]:
+        """The format of some blocks, and all of them."""
+        first = list(itertools.islice(blocks, 1))
+        return first[0].format if first else None, itertools.chain(first, blocks)
+
+    def _need_words_alone(self, cause: str) -> None:
+        """Refuse the settings that make sense only for files of tokens."""
+        if self.feature_count or self.head.columns > 1 or self.data.scheme == "none":
+            raise UserError(
+                f"{cause} does not go with data.feature_columns, with a coupled head, or with "
+                "data.scheme=none."
+            )
+
     def read(self, path: Path) -> list[Example]:
-        blocks, unknown = self._blocks(path, labelled=True), (self.data.unknown_label,)
-        return self.data.examples(path, blocks, lambda block: self._labels(block, unknown))
+        data, (format, blocks) = self.data, self._peeked(self._training_blocks(path))
+        if format == "spans":
+            self._need_words_alone(f"{path} holds spans of characters, which")
+            origins = ((Example((), (), str(path), [x.first_line], x.item), x) for x in blocks)
+            records = ((origin, json.loads(block.lines[0])) for origin, block in origins)
+            return AnnotatedReader(data).examples(records, str(path))
+        written = []
+
+        def labels(block: Block) -> list[Any]:
+            if data.by_character:
+                written.append(as_written(block, block.column(data.input_columns(block)[0])))
+            if data.segment:
+                return [WORD] * len(block.rows)
+            return self._labels(block, (data.unknown_label,))
+
+        return self._in_units(data.examples(path, blocks, labels), written)
+
+    def examples(self, source: Files | InMemory, name: str) -> list[Example]:
+        if not isinstance(source, InMemory):
+            return super().examples(source, name)
+        if _holds_texts(source):
+            self._need_words_alone(f"{name} holds spans of characters, which")
+            origins = (Example((), (), name, sequence=number) for number in range(source.count))
+            records = zip(origins, source.items or (), strict=True)
+            return AnnotatedReader(self.data).examples(records, name)
+        examples = super().examples(source, name)
+        if self.data.segment:
+            examples = [x._replace(labels=[WORD] * len(x.inputs)) for x in examples]
+        return self._in_units(examples, (list(map(Written, self.words(x))) for x in examples))
+
+    def _in_units(self, examples: list[Example], written: Iterable[list[Written]]) -> list[Example]:
+        """Examples of words, in the model's own units."""
+        if not self.data.by_character:
+            return examples
+        self._need_words_alone("data.segment" if self.data.segment else "data.unit=character")
+        return spelled_out(examples, list(written), self.data.made_scheme)
 
     def write(
-        self, paths: Sequence[Path], options: PredictOptions, annotate: Annotator
+        self,
+        paths: Sequence[Path],
+        options: PredictOptions,
+        annotate: Annotator,
+        with_spans: TextWriter | None = None,
     ) -> Iterator[str]:
         line = ""
         for path in paths:
             if line.strip() and not line.startswith("{"):
                 yield ""  # or the last sentence of one file would run into the first of the next
-            for line in self._written(path, options, annotate):
+            for line in self._written(path, options, annotate, with_spans):
                 yield line
 
-    def _written(self, path: Path, options: PredictOptions, annotate: Annotator) -> Iterator[str]:
+    def _written(
+        self,
+        path: Path,
+        options: PredictOptions,
+        annotate: Annotator,
+        with_spans: TextWriter | None,
+    ) -> Iterator[str]:
         """One file with its predictions."""
         unknown = (self.data.unknown_label,) if self.data.unknown_label else _OPEN_LABELS
         blocks = self._blocks(path, labelled=options.fixed, format=options.format)
-        first = list(itertools.islice(blocks, 1))
-        asked = options.as_json if first and first[0].format == "jsonl" else options
+        format, blocks = self._peeked(blocks)
+        if format == "spans" and with_spans:
+            yield from with_spans(blocks)
+            return
+        asked = options.as_json if format == "jsonl" else options
 
         def examples(block: Block) -> list[Example]:
             if block.rows:
-                return [
-                    self.data.example(block, self._labels(block, unknown) if options.fixed else ())
-                ]
+                labels = self._labels(block, unknown) if options.fixed else ()
+                example = self.data.example(block, labels)
+                if self.data.by_character and not conventions.are_characters(self.words(example)):
+                    raise UserError(
+                        f"{block.place()}: the model labels characters, and this has longer "
+                        "tokens. Give the text itself, with --format raw."
+                    )
+                return [example]
             # Where a line is a sentence, an empty one gets its record too.
             is_sentence = block.format == "text" or (
                 block.format == "jsonl" and block.lines[0].strip()
             )
             return [Example([])] if is_sentence and asked.jsonl else []
 
-        chunks = answered(itertools.chain(first, blocks), examples, lambda x: annotate(x, asked))
+        chunks = answered(blocks, examples, lambda x: annotate(x, asked))
         for block, answers in chunks:
             if answers:
                 fields = (
@@ -155,6 +258,16 @@ class TextConfig(TaggingConfig):
                 yield from output.lines(block, *answers[0], fields, options)
             elif not options.jsonl:
                 yield from block.lines
+
+
+def _holds_texts(source: InMemory) -> bool:
+    """Whether data in memory is texts with their spans, rather than tokens with labels."""
+    match source.items and annotations.as_object(source.items[0]):
+        case {"spans": [str() | None, *_]}:  # labels, for a sentence that should have been a list
+            return False
+        case dict():
+            return True
+    return False
 
 
 class CoupledConfig(TextConfig):

@@ -1,0 +1,1 @@
+"""Text that nobody has split into words or sentences yet."""
