@@ -1,8 +1,12 @@
 """The installed command, in a process of its own."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
+
+import pytest
 
 
 def hybrid_jax(*arguments, cwd):
@@ -26,6 +30,28 @@ def test_a_mistake_is_one_line_and_status_2(tmp_path):
     result = hybrid_jax("score", "ragged.txt", cwd=tmp_path)
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr == "Error: ragged.txt, line 2: 2 columns where line 1 has 3: 'b O'\n"
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_is_one_line(tmp_path):
+    (tmp_path / "a.txt").write_text("a O O\n")
+    command = [sys.executable, "-m", "hybrid_jax", "score", tmp_path / "a.txt"]
+    with open("/dev/full", "w") as full:
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, check=False)
+    assert result.returncode == 2
+    assert result.stderr == b"Error: Cannot write the output: No space left on device.\n"
+
+
+def test_ctrl_c_during_start_up_gives_no_traceback():
+    code = """
+import signal, sys
+from hybrid_jax.__main__ import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda _, x: x[:1] == ("typer",) and signal.raise_signal(signal.SIGINT))
+main()
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, check=False)
+    assert (result.returncode, result.stderr) == (-signal.SIGINT, b"")
 
 
 def test_help_and_score_do_not_import_jax():

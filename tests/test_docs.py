@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -21,8 +23,10 @@ def examples(language):
 
 
 @pytest.mark.parametrize("blocks", examples("python"))
-def test_python_examples_run(blocks):
-    exec("\n".join(blocks), {})
+def test_python_examples_run(blocks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "page", page := types.ModuleType("page"))
+    exec("\n".join(blocks), vars(page))
 
 
 @pytest.mark.parametrize("blocks", examples("yaml"))

@@ -54,7 +54,8 @@ def test_calibration_error():
 
 def test_the_conlleval_example(real_data):
     folder = real_data / "conlleval_example"
-    report = metrics.score(*read_scored(folder / "output.txt"), spans=True).report()
+    scores = metrics.score(*read_scored(folder / "output.txt"), spans=True)
+    report = metrics.conlleval_report(scores)
     assert "FB1:  74.35" in report
     assert report == (folder / "result.txt").read_text().rstrip("\n")
 

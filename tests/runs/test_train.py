@@ -138,6 +138,31 @@ def test_a_config_that_was_edited_afterwards_is_named(run, tmp_path):
         hj.load(tmp_path / "copy").predict([["Ann"]])
 
 
+def test_weights_whose_tail_was_zeroed_are_refused(run, tmp_path):
+    weights = shutil.copytree(run, tmp_path / "copy") / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-400] + bytes(400))
+    with pytest.raises(UserError, match=r"weights\.safetensors is damaged"):
+        hj.load(tmp_path / "copy")
+
+
+@pytest.mark.parametrize(
+    "expected", [{"w": np.zeros(4)}, {"renamed": np.zeros(3)}, {"w": np.zeros(3, np.int32)}]
+)
+def test_a_whole_checkpoint_that_does_not_fit_is_refused_and_kept(tmp_path, expected):
+    checkpoints.save(tmp_path, 1, {"w": np.ones(3)}, [])
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match=r"w is float64\[3\] in the file"):
+        checkpoints.restore(tmp_path, expected)
+    assert contents(tmp_path) == before
+
+
+def test_what_was_read_is_said_before_training(recipe, run, caplog):
+    config = hj.load(run).config
+    summary = " ".join(Experiment(config).summary())
+    assert "180 examples for training, 20 for development, 40 for testing" in summary
+    assert "spans in IOB2" in summary and "column 2" in summary and "/S-" in summary
+
+
 def test_a_newer_format_or_damaged_weights_are_named(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "copy")
     (copy / "weights.safetensors").write_bytes(b"junk")

@@ -44,6 +44,12 @@ def test_every_objective_learns_the_transitions(archive, tmp_path, objective):
     assert train(archive, tmp_path, f"objective.kind={objective}") > 95
 
 
+@pytest.mark.parametrize("kind", ["sampled_risk", "k_best_risk"])
+def test_the_risk_of_a_whole_labelling_is_learnt(archive, tmp_path, kind):
+    objective = f"objective={{kind: {kind}, loss: edit_distance, candidates: 8}}"
+    assert train(archive, tmp_path, objective) > 90
+
+
 def test_independent_labels_do_worse_and_the_run_predicts(archive, tmp_path):
     assert 70 < train(archive, tmp_path, "head.kind=softmax") < 90
     assert hj.load(tmp_path).predict([MEANS]) == [["0", "1", "2"]]

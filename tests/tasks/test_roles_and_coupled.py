@@ -43,6 +43,11 @@ def test_coupled_chains_learn_both_columns_and_loopy_agrees(files, tmp_path):
     decoders = model.evaluate(files / "test.txt")["decoders"]
     assert all(x["first_accuracy"] > 99 and x["second_f1"] > 99 for x in decoders.values())
     assert decoders["loopy_hamming"]["converged"] > 90
+    words = [["Ann", "Bo", "in"]]
+    (record,) = model.annotate(words, probabilities=True, top_k=2)
+    assert record["labels"] == record["top_k"][0]["labels"] == model.predict(words)[0]
+    assert model.spell(hj.argmax(model.posterior(words))) == model.predict(words)
+    assert record["spans"][1][0]["end"] == 2 and record["spans"][1][0]["probability"] > 0.5
     (tmp_path / "a.conllu").write_text("1\tAnn" + "\t_" * 8)
     with pytest.raises(UserError, match="must name its fields"):
         command("predict", tmp_path, tmp_path / "a.conllu")
