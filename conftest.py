@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import jaxtyping
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -12,18 +13,35 @@ from hypothesis import settings
 import hybrid_jax as hj
 
 jax.config.update("jax_num_cpu_devices", 2)
-if jax.__version__.startswith("0.10."):  # its older code generator compiles three times as fast
-    flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-    os.environ.setdefault("XLA_FLAGS", flags)
 jax.config.update("jax_numpy_rank_promotion", "raise")
-jax.config.update("jax_disable_most_optimizations", True)  # the suite's time is all compilation
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--as-shipped", action="store_true", help="compile as JAX does by default")
+    parser.addoption(
+        "--check-shapes", action="store_true", help="check shape annotations and dtype promotion"
+    )
+
+
+def pytest_configure(config):
+    if not config.getoption("--as-shipped"):  # the suite's time is all compilation
+        jax.config.update("jax_disable_most_optimizations", True)
+        if jax.__version__.startswith("0.10."):  # its older code generator is three times as fast
+            flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+            os.environ.setdefault("XLA_FLAGS", flags)
+    if config.getoption("--check-shapes"):
+        jax.config.update("jax_numpy_dtype_promotion", "strict")
+        packages = [f"hybrid_jax.{name}" for name in ("structures", "losses", "mbr", "nn")]
+        jaxtyping.install_import_hook(packages, "tests.shapes.checked")
+
+
 @pytest.fixture(autouse=True)
-def _names_for_examples(doctest_namespace):
-    doctest_namespace.update(hj=hj, jax=jax, jnp=jnp, np=np)
+def _examples_have_the_usual_names_and_an_empty_folder(request, doctest_namespace):
+    if isinstance(request.node, pytest.DoctestItem):
+        doctest_namespace.update(hj=hj, jax=jax, jnp=jnp, np=np)
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
 
 
 @pytest.fixture(scope="session")

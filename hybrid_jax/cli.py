@@ -30,6 +30,10 @@ Trust = Annotated[
 ]
 AsJSON = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
+# The configs that take a user's own files, with the most widely useful first.
+_GENERAL = """tagger series parser aligner speech pose arrays tagger-pretrained parser-pretrained
+loglinear hmm roles""".split()
+
 
 @app.command()
 def train(
@@ -189,12 +193,19 @@ def list_() -> None:
     from hybrid_jax.data import registry
     from hybrid_jax.runs import documents
 
-    for heading, sweeps in ("Configs", False), ("Sweeps", True):
+    paths = documents.shipped()
+    general = [name for name in _GENERAL if name in paths]
+    sweeps = [name for name, path in paths.items() if "base" in documents.read(path)]
+    groups = {
+        "For your own files, with data.train=FILE": general,
+        "Experiments": [name for name in paths if name not in general + sweeps],
+        "Sweeps": sweeps,
+    }
+    for heading, names in groups.items():
         print(heading)
-        for name, path in documents.shipped().items():
-            if ("base" in documents.read(path)) == sweeps:
-                summary = path.read_text(encoding="utf-8").splitlines()[0].lstrip("# ")
-                print(f"  {name:20} {summary}")
+        for name in names:
+            summary = paths[name].read_text(encoding="utf-8").splitlines()[0].lstrip("# ")
+            print(f"  {name:20} {summary}")
     print("Datasets")
     for name, dataset in registry.DATASETS.items():
         found = all(registry.find(name, split) for split in dataset.splits)

@@ -48,8 +48,10 @@ def write_network(path: str | os.PathLike[str], network: Network) -> None:
     """Save a Bayesian network as BIF, in which every name becomes text.
 
     Args:
-        path: a name that ends in `.bif`, or in `.bif.gz` for a gzipped file.
-        network: the network.
+        path: A name that ends in `.bif`, or in `.bif.gz` for a gzipped file.
+        network: The network.
+
+    >>> write_network("coin.bif", hj.Network({"coin": ["heads", "tails"]}, {"coin": [0.5, 0.5]}))
     """
     name = Path(path).name.lower()
     if not name.endswith((".bif", ".bif.gz")):

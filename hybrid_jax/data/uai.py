@@ -171,14 +171,18 @@ def network(source: Source, max_table: int) -> Network:
 def read_uai(
     path: str | os.PathLike[str], evidence: str | os.PathLike[str] | None = None
 ) -> FactorGraph:
-    """A MARKOV or BAYES network as a JAX structure.
+    """Read a MARKOV or BAYES network in the UAI format, as a JAX structure.
 
     Args:
-        path: the file, which may be gzipped. In a BAYES file every row must sum to 1.
-        evidence: a file of observed states, in the same format's evidence form.
+        path: The file, which may be gzipped. In a BAYES file every row must sum to 1.
+        evidence: A file of observed states, in the same format's evidence form.
 
     Returns:
         The graph, with a group of factors for each shape of table.
+
+    >>> _ = Path("coin.uai").write_text("MARKOV 1 2 1 1 0 2 0.25 0.75")
+    >>> read_uai("coin.uai").shape
+    (1, 2)
     """
     _, states, factors = _parse(_source(path))
     groups = [Factors(*map(list, zip(*factors, strict=True)))] if factors else []
@@ -201,7 +205,14 @@ def _evidence(file: _Fields, states: list[int]) -> NDArray[np.int32]:
 
 
 def write_uai(path: str | os.PathLike[str], graph: Factored) -> None:
-    """One graph as a MARKOV network. Its unary scores and evidence become factors."""
+    """Save one graph as a MARKOV network in the UAI format.
+
+    Args:
+        path: The file to write.
+        graph: A graph with no batch axes. Its unary scores and its evidence become factors.
+
+    >>> write_uai("pair.uai", hj.FactorGraph([2, 2], hj.Factors([[0, 1]], np.eye(2))))
+    """
     if batch := graph.shape[:-2]:
         raise ValueError(f"graph has the batch shape {batch}, but a UAI file holds one graph.")
     factors = [

@@ -26,7 +26,21 @@ class Vectors(NamedTuple):
 
 
 def read_vectors(path: Path, limit: int | None = None, encoding: str = "utf-8") -> Vectors:
-    """The first `limit` words. A word may hold spaces, and one that recurs keeps its first row."""
+    """Read word vectors in the text format of GloVe, word2vec or fastText, or in binary word2vec.
+
+    Args:
+        path: The file, which may be gzipped.
+        limit: Read only the first so many words.
+        encoding: The encoding of the words.
+
+    Returns:
+        The words and their vectors. A word may hold spaces, and a repeat keeps its first row.
+
+    >>> _ = Path("vectors.txt").write_text("cat 1 0\\ndog 0 1\\n")
+    >>> words, vectors = read_vectors(Path("vectors.txt"))
+    >>> list(words), vectors.shape
+    (['cat', 'dog'], (2, 2))
+    """
     if path.is_file():  # a pipe cannot be read twice, and is taken for text
         try:
             with open_bytes(path) as file:

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Float
-from numpy.typing import NDArray
+from jaxtyping import Array, Float
+from numpy.typing import ArrayLike, NDArray
 
 from hybrid_jax.estimators.optimizers import minimize
 from hybrid_jax.estimators.tables import checked_labels
@@ -19,16 +19,20 @@ from hybrid_jax.structures.logspace import log, zero_forbidden
 
 @jax.tree_util.register_pytree_node_class
 class LogLinear:
-    """A graph whose log-potentials are `features @ weights`, for one weight vector [D].
+    """A factor graph whose log-potentials are `features @ weights`, for one weight vector [D].
 
     Args:
-        num_states: one number for each variable.
-        features: a pair (scopes, array) for each group, where the array broadcasts to
-            [..., F, K_1, ..., K_arity, D]. With a leading axis of examples the model is a CRF.
+        num_states: The number of states of each variable.
+        features: A pair (scopes, array) for each group of factors. The array broadcasts to
+            [..., F, K_1, ..., K_arity, D]. With a leading axis of examples, the model is a CRF.
+
+    >>> coin = LogLinear([2], [([[0]], np.array([[0.0], [1.0]]))])
+    >>> coin.graph(coin.zeros()).shape
+    (1, 2)
     """
 
     def __init__(
-        self, num_states: Sequence[int], features: Sequence[tuple[Any, ArrayLike]]
+        self, num_states: Sequence[int], features: Sequence[tuple[ArrayLike, ArrayLike]]
     ) -> None:
         arrays = checks.as_numbers(*(array for _, array in features))
         if len(sizes := {array.shape[-1:] for array in arrays}) != 1 or () in sizes:
@@ -66,13 +70,18 @@ class LogLinear:
 
 
 class WeightFit(NamedTuple):
-    """The weights, and the mean log-likelihood (less any penalty) at first and after each step."""
+    """What `gis` and `fit_loglinear` return.
+
+    Attributes:
+        weights: The fitted weights [D].
+        log_likelihoods: The mean log-likelihood, less any penalty, at first and after each step.
+    """
 
     weights: Float[Array, " features"]
     log_likelihoods: NDArray[np.float64]
 
 
-def _examples(model: LogLinear, labels: Any) -> NDArray[np.int32]:
+def _examples(model: LogLinear, labels: ArrayLike) -> NDArray[np.int32]:
     """The labels, checked. Broadcast against a CRF's features, they would pair up wrongly."""
     labels = checked_labels(model.num_states, labels)
     batch = jax.eval_shape(model.graph, model.zeros()).shape[:-2]
@@ -97,12 +106,25 @@ def _counts(model: LogLinear, weights: Array, labels: Array) -> tuple[Array, Arr
 
 
 def gis(
-    model: LogLinear, labels: Any, *, iterations: int = 2000, tolerance: float = 1e-4
+    model: LogLinear, labels: ArrayLike, *, iterations: int = 2000, tolerance: float = 1e-4
 ) -> WeightFit:
-    """Generalised iterative scaling (Darroch and Ratcliff 1972), for features of 0 or more.
+    """Fit weights by generalised iterative scaling (Darroch and Ratcliff 1972).
 
     Each step adds log(observed / expected) / C to a feature's weight, where C is the largest sum
-    of all features in any assignment. It stops once the two are within `tolerance`.
+    of all the features in any assignment.
+
+    Args:
+        model: A model whose features are all finite and at least 0.
+        labels: The observed states, [examples, variables].
+        iterations: The most steps to take.
+        tolerance: Stop once each feature's observed and expected means are this close.
+
+    Returns:
+        The weights, and the log-likelihood at each step.
+
+    >>> coin = LogLinear([2], [([[0]], np.array([[0.0], [1.0]]))])
+    >>> round(float(np.exp(gis(coin, [[0], [1], [1], [1]]).weights[0])), 1)
+    3.0
     """
     labels, weights = _examples(model, labels), model.zeros()
     if not all(((x >= 0) & (x < np.inf)).all() for x in map(np.asarray, jax.tree.leaves(model))):
@@ -127,14 +149,25 @@ def gis(
 
 def fit_loglinear(
     model: LogLinear,
-    labels: Any,
+    labels: ArrayLike,
     optimizer: optax.GradientTransformation | None = None,
     *,
     l2: float = 0.0,
     iterations: int = 200,
     tolerance: float = 1e-4,
 ) -> WeightFit:
-    """By gradients, with any optimiser. `l2` times the weights' squared norm joins the summed loss.
+    """Fit weights by following the gradient of the likelihood.
+
+    Args:
+        model: The model, whose features may have any sign.
+        labels: The observed states, [examples, variables].
+        optimizer: Any Optax optimiser; by default L-BFGS.
+        l2: This times the weights' squared norm is added to the loss summed over the examples.
+        iterations: The most steps to take.
+        tolerance: Stop once the gradient's norm is below this.
+
+    Returns:
+        The weights, and the log-likelihood at each step.
 
     >>> coin = LogLinear([2], [([[0]], jnp.array([[0.0], [1.0]]))])
     >>> round(float(jnp.exp(fit_loglinear(coin, [[0], [1], [1], [1]]).weights[0])), 2)

@@ -20,7 +20,12 @@ MAX_NEWTON_PARAMETERS = 5000
 
 
 class Minimum(NamedTuple):
-    """The last parameters, and the objective at the start and after each step."""
+    """What `minimize` returns.
+
+    Attributes:
+        params: The last parameters.
+        values: The objective at the start and after each step.
+    """
 
     params: Any
     values: NDArray[np.float64]
@@ -47,8 +52,16 @@ def _second_order(solve: Callable[[Callable[[Array], Array], Array], Array]) -> 
 def newton(damping: float = 0.01) -> optax.GradientTransformation:
     """Newton's method with the whole Hessian, for up to 5,000 parameters.
 
-    `damping` times the gradient's norm is added to the size of each eigenvalue, so a singular
-    Hessian (that of free tables always is) does no harm and the last steps are still Newton's.
+    Args:
+        damping: This times the gradient's norm is added to the size of each eigenvalue. A singular
+            Hessian, such as that of free tables, then does no harm, and near the minimum the
+            steps are still Newton's.
+
+    Returns:
+        An optimiser with a line search, for `minimize` or `fit_loglinear`.
+
+    >>> minimize(lambda x: (x - 3) ** 2, 0.0, newton()).params.round(3)
+    Array(3., dtype=float32)
     """
 
     def solve(product: Callable[[Array], Array], slope: Array) -> Array:
@@ -68,7 +81,18 @@ def newton(damping: float = 0.01) -> optax.GradientTransformation:
 
 
 def conjugate_gradient(products: int = 30, damping: float = 0.01) -> optax.GradientTransformation:
-    """Hessian-free Newton: conjugate gradients find each step, in at most `products` products."""
+    """Hessian-free Newton, in which conjugate gradients find each step.
+
+    Args:
+        products: The most products with the Hessian to take for one step.
+        damping: This times the gradient's norm is added to the Hessian's diagonal.
+
+    Returns:
+        An optimiser with a line search, for `minimize` or `fit_loglinear`.
+
+    >>> minimize(lambda x: (x - 3) ** 2, 0.0, conjugate_gradient()).params.round(3)
+    Array(3., dtype=float32)
+    """
 
     def solve(product: Callable[[Array], Array], slope: Array) -> Array:
         ridge = damping * jnp.linalg.norm(slope)
@@ -80,12 +104,33 @@ def conjugate_gradient(products: int = 30, damping: float = 0.01) -> optax.Gradi
 
 
 def lbfgs(memory: int = 10) -> optax.GradientTransformation:
-    """Limited-memory BFGS, which estimates the Hessian from the last `memory` steps."""
+    """Limited-memory BFGS.
+
+    Args:
+        memory: The number of past steps from which the Hessian is estimated.
+
+    Returns:
+        An optimiser with a line search, for `minimize` or `fit_loglinear`.
+
+    >>> minimize(lambda x: (x - 3) ** 2, 0.0, lbfgs(5)).params.round(3)
+    Array(3., dtype=float32)
+    """
     return optax.lbfgs(memory_size=memory)
 
 
 def momentum(learning_rate: float, decay: float = 0.9) -> optax.GradientTransformation:
-    """Gradient descent with momentum."""
+    """Gradient descent with momentum.
+
+    Args:
+        learning_rate: The size of a step.
+        decay: The share of the velocity that is kept from one step to the next.
+
+    Returns:
+        An optimiser for `minimize` or `fit_loglinear`.
+
+    >>> minimize(lambda x: (x - 3) ** 2, 0.0, momentum(0.2, 0.3)).params.round(3)
+    Array(3., dtype=float32)
+    """
     return optax.sgd(learning_rate, decay)
 
 
@@ -120,11 +165,20 @@ def minimize(
     iterations: int = 200,
     tolerance: float = 1e-4,
 ) -> Minimum:
-    """Take steps, by default of L-BFGS, until the gradient's norm is below `tolerance`.
+    """Minimise a function of a tree of arrays.
 
-    It calls `objective(params, *args)`. Large arrays compile faster there than in a closure.
+    Args:
+        objective: A scalar function, which is called as `objective(params, *args)`.
+        params: Where to start.
+        optimizer: Any Optax optimiser; by default L-BFGS.
+        args: Further arguments. Large arrays compile faster here than in a closure.
+        iterations: The most steps to take.
+        tolerance: Stop once the gradient's norm is below this.
 
-    >>> found = minimize(lambda x: ((x - 3) ** 2).sum(), jnp.zeros(2), newton())
+    Returns:
+        The last parameters, and the objective at each step.
+
+    >>> found = minimize(lambda x: ((x - 3) ** 2).sum(), jnp.zeros(2), momentum(0.2, 0.3))
     >>> round(float(found.params[0]), 3)
     3.0
     """

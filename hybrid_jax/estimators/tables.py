@@ -11,14 +11,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hybrid_jax.structures.factor_graph import FactorGraph, Factors
 from hybrid_jax.structures.logspace import log, zero_forbidden
 
 
 class GraphFit(NamedTuple):
-    """The fitted graph, and the mean log-likelihood at the start and after each sweep."""
+    """What `ipf` returns.
+
+    Attributes:
+        graph: The fitted graph.
+        log_likelihoods: The mean log-likelihood at the start and after each sweep.
+    """
 
     graph: FactorGraph
     log_likelihoods: NDArray[np.float64]
@@ -32,7 +37,7 @@ def uniform(num_states: Sequence[int], scopes: Sequence[Any]) -> FactorGraph:
     return blank.add_factors([jnp.zeros(shape) for shape in blank.factor_shapes()])
 
 
-def checked_labels(num_states: Sequence[int], labels: Any) -> NDArray[np.int32]:
+def checked_labels(num_states: Sequence[int], labels: ArrayLike) -> NDArray[np.int32]:
     """Whole assignments, [examples, variables], with every state in range."""
     labels = np.asarray(labels)
     if not np.issubdtype(labels.dtype, np.integer):
@@ -49,7 +54,9 @@ def checked_labels(num_states: Sequence[int], labels: Any) -> NDArray[np.int32]:
     return labels.astype(np.int32)
 
 
-def _frequencies(graph: FactorGraph, labels: Any, pseudocount: float) -> list[NDArray[np.float64]]:
+def _frequencies(
+    graph: FactorGraph, labels: ArrayLike, pseudocount: float
+) -> list[NDArray[np.float64]]:
     """The data's marginals, with `pseudocount` more examples spread evenly over all assignments."""
     labels, result = checked_labels(graph.num_states, labels), []
     if not 0 <= pseudocount < np.inf:
@@ -62,11 +69,22 @@ def _frequencies(graph: FactorGraph, labels: Any, pseudocount: float) -> list[ND
 
 
 def fit_decomposable(
-    num_states: Sequence[int], scopes: Sequence[Any], labels: Any, *, pseudocount: float = 0.0
+    num_states: Sequence[int], scopes: Sequence[Any], labels: ArrayLike, *, pseudocount: float = 0.0
 ) -> FactorGraph:
-    """The closed form: the cliques' frequencies over the separators' (Lauritzen 1996, 4.4).
+    """Fit a decomposable MRF in closed form (Lauritzen 1996, section 4.4).
 
-    >>> graph = fit_decomposable([2, 2], [[[0, 1]]], [[0, 0], [0, 1], [0, 1], [1, 1]])
+    The result is the product of the cliques' frequencies over that of the separators'.
+
+    Args:
+        num_states: The number of states of each variable.
+        scopes: A list of each factor's variables, or such a list for each group of factors.
+        labels: The observed states, [examples, variables].
+        pseudocount: So many more examples are spread evenly over all the assignments.
+
+    Returns:
+        The graph of greatest likelihood.
+
+    >>> graph = fit_decomposable([2, 2], [[0, 1]], [[0, 0], [0, 1], [0, 1], [1, 1]])
     >>> hj.marginals(graph)[0].round(2)
     Array([0.75, 0.25], dtype=float32)
     """
@@ -131,16 +149,31 @@ def _sweep(graph: FactorGraph, targets: list[Array]) -> tuple[FactorGraph, Array
 def ipf(
     num_states: Sequence[int],
     scopes: Sequence[Any],
-    labels: Any,
+    labels: ArrayLike,
     *,
     iterations: int = 100,
     tolerance: float = 1e-5,
     pseudocount: float = 0.0,
 ) -> GraphFit:
-    """Iterative proportional fitting: multiply each table by its frequencies over its marginals.
+    """Fit any MRF by iterative proportional fitting.
 
-    It stops once no marginal is further than `tolerance` from its frequency. What the data never
-    shows is forbidden, unless there is a `pseudocount`.
+    A sweep multiplies each table in turn by the data's frequencies over the table's marginals.
+
+    Args:
+        num_states: The number of states of each variable.
+        scopes: A list of each factor's variables, or such a list for each group of factors.
+        labels: The observed states, [examples, variables].
+        iterations: The most sweeps to make.
+        tolerance: Stop once no marginal is further than this from its frequency.
+        pseudocount: So many more examples are spread evenly over all the assignments. Without
+            any, whatever the data never shows is forbidden.
+
+    Returns:
+        The graph, and the log-likelihood at each sweep.
+
+    >>> fit = ipf([2, 2], [[0, 1]], [[0, 0], [0, 1], [1, 0], [1, 1]])
+    >>> round(float(np.exp(fit.log_likelihoods[-1])), 2)
+    0.25
     """
     graph = uniform(num_states, scopes)
     targets = [jnp.asarray(x, graph.dtype) for x in _frequencies(graph, labels, pseudocount)]

@@ -22,7 +22,14 @@ def _compact(labels: ArrayLike) -> tuple[Array, Array]:
 
 @jax.jit
 def edit_distance(predicted: Int[Array, " m"], true: Int[Array, " n"]) -> Int[Array, ""]:
-    """The Levenshtein distance.
+    """The Levenshtein distance between two arrays of labels, as a traceable loss.
+
+    Args:
+        predicted: Labels [m]. Negative entries are skipped.
+        true: Labels [n]. Negative entries are skipped.
+
+    Returns:
+        The fewest insertions, deletions and substitutions that turn one into the other.
 
     >>> int(edit_distance(jnp.array([1, 2, 3, -1]), jnp.array([2, 3, 4, 5])))
     3
@@ -49,7 +56,13 @@ def edit_distance(predicted: Int[Array, " m"], true: Int[Array, " n"]) -> Int[Ar
 
 @cache
 def sentence_f1(tags: TagSet) -> Callable[[Array, Array], Float[Array, ""]]:
-    """The loss 1 - F1 between the spans of two labellings; 0 if neither has any.
+    """Make the traceable loss 1 - F1 between the spans of two labellings.
+
+    Args:
+        tags: The labels, with the scheme in which they mark spans.
+
+    Returns:
+        A function `loss(predicted, true)`, which gives 0 where neither labelling has a span.
 
     >>> loss = sentence_f1(hj.TagSet(("O", "B-X", "I-X"), "iob2"))
     >>> round(float(loss(jnp.array([1, 2, 0, 0]), jnp.array([1, 2, 0, 1]))), 3)

@@ -36,10 +36,21 @@ def _least_risk(loss: Loss, labellings: Array, weights: Array) -> Array:
 def sampled(
     key: PRNGKeyArray, structure: Structure, loss: Loss, n: int
 ) -> Int[Array, "*batch variables"]:
-    """Of n samples, the one of least mean loss against all n.
+    """Of n samples, choose the one with the least mean loss against all n.
 
-    `loss(predicted, true)` is any traceable function of two labellings, which hold -1 under the
-    mask. Pass the same function object each time, or each call compiles again.
+    Args:
+        key: A JAX random key.
+        structure: Any structure that can be sampled.
+        loss: Any traceable `loss(predicted, true)` between two labellings, which hold -1 under the
+            mask. Pass the same function object each time, or each call compiles again.
+        n: The number of samples.
+
+    Returns:
+        The chosen labels, [*batch, variables].
+
+    >>> p = hj.Chain(20 * np.eye(3), np.zeros((3, 3)))
+    >>> sampled(jax.random.key(0), p, hj.mbr.edit_distance, 4).tolist()
+    [0, 1, 2]
     """
     samples = sample(key, structure, n)
     return _least_risk(loss, samples, jnp.ones(samples.shape[:-1], structure.dtype))
@@ -47,7 +58,19 @@ def sampled(
 
 @public(static=["loss", "k"])
 def reranked(structure: Structure, loss: Loss, k: int) -> Int[Array, "*batch variables"]:
-    """Of the k best labellings, the one of least loss against all k, weighed by probability."""
+    """Of the k best labellings, choose the one with the least expected loss against all k.
+
+    Args:
+        structure: Any structure that has `top_k`.
+        loss: Any traceable `loss(predicted, true)`, as for `sampled`.
+        k: The number of labellings. Each is weighed by its probability.
+
+    Returns:
+        The chosen labels, [*batch, variables].
+
+    >>> reranked(hj.Chain(2 * np.eye(3), np.zeros((3, 3))), hj.mbr.edit_distance, 4).tolist()
+    [0, 1, 2]
+    """
     labellings, scores = top_k(jax.lax.stop_gradient(structure), k)
     return _least_risk(loss, labellings, jnp.where(scores > -jnp.inf, softmax(scores, 0), -1))
 
@@ -56,7 +79,22 @@ def reranked(structure: Structure, loss: Loss, k: int) -> Int[Array, "*batch var
 def sampled_loss(
     key: PRNGKeyArray, structure: Structure, predicted: ArrayLike, loss: Loss, n: int
 ) -> Float[Array, "*batch"]:
-    """The expected loss of any prediction under any `loss`, estimated from n samples."""
+    """Estimate the expected loss of any prediction from samples.
+
+    Args:
+        key: A JAX random key.
+        structure: Any structure that can be sampled.
+        predicted: Labels, [*batch, variables].
+        loss: Any traceable `loss(predicted, true)`, as for `sampled`.
+        n: The number of samples.
+
+    Returns:
+        The mean loss over the samples, [*batch].
+
+    >>> p = hj.Chain(20 * np.eye(3), np.zeros((3, 3)))
+    >>> float(sampled_loss(jax.random.key(0), p, np.array([0, 1, 1]), hj.mbr.edit_distance, 4))
+    1.0
+    """
     predicted = as_labels(structure, predicted, "predicted")
     structure = jax.lax.stop_gradient(structure.with_batch_rank(predicted.ndim - 1))
     kept = structure.kept()

@@ -41,11 +41,17 @@ class _Potentials(nn.Module):
 
 
 class CoupledChainsHead(_Potentials):
-    """A chain for each of two sets of tags and, if `coupled`, a table that ties them at each word.
+    """From an encoder's output to two chains over one sequence, tied at each position.
+
+    It is called as `CRFHead` is, but takes no mask, and gives a `CoupledChains`.
+
+    Attributes:
+        tags: The labels of each of the two chains.
+        coupled: Whether a learned table scores the two labels at each position.
 
     >>> tags = hj.TagSet(("NOUN", "VERB")), hj.TagSet.for_spans(["NP"], "iob2")
-    >>> head, features = CoupledChainsHead(tags), jnp.ones((4, 10, 8))
-    >>> head.init_with_output(jax.random.key(0), features)[0].shape
+    >>> head, features = CoupledChainsHead(tags), np.ones((4, 10, 8))
+    >>> jax.eval_shape(head.init_with_output, jax.random.key(0), features)[0].shape
     (4, 20, 5)
     """
 
@@ -64,10 +70,18 @@ class CoupledChainsHead(_Potentials):
 
 
 class CoupledHead(_Potentials):
-    """Any number of chains as a factor graph, with a factor between neighbours at each position.
+    """From an encoder's output to any number of chains over one sequence, as a `FactorGraph`.
 
     Variable t * chains + c is chain c's label at position t, and each chain's labels start from 0.
     Past a sequence's length every variable is held in the state `padding`, which scores nothing.
+
+    Attributes:
+        tags: The labels of each chain.
+        coupled: Whether a learned table ties each chain to the next at every position.
+
+    >>> head, features = CoupledHead([hj.TagSet(("a", "b"))] * 3), np.ones((1, 4, 8))
+    >>> jax.eval_shape(head.init_with_output, jax.random.key(0), features, np.array([4]))[0].shape
+    (1, 12, 3)
     """
 
     @property

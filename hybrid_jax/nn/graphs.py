@@ -1,13 +1,13 @@
 """CRFs on any factor graph, with potentials that are learned or that a network computes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from hybrid_jax.nn.layers import dense
 from hybrid_jax.structures.arrays import with_rank
@@ -18,14 +18,24 @@ _zeros = nn.initializers.zeros_init()
 
 
 class GraphCRF(nn.Module):
-    """From a vector for each variable to a `FactorGraph`. Wrap that in `Loopy` if it is too wide.
+    """From a vector for each variable, [*batch, variables, size], to a `FactorGraph`.
 
-    A linear layer gives the unary scores, and each group of `scopes` has a learned table. With
-    `hidden` units, each factor adds to that one computed from its own variables' vectors.
+    A linear layer gives the unary scores, and each group of factors has a learned table. Wrap the
+    graph in `Loopy` if it is too wide for exact inference.
+
+    Attributes:
+        num_states: The number of states of each variable.
+        scopes: For each group of factors, their variables as integers [F, arity].
+        hidden: If above 0, each factor adds to its group's table one that a layer of so many
+            units computes from the vectors of its own variables.
+
+    >>> crf, features = GraphCRF([2, 2, 2], [[[0, 1], [1, 2], [2, 0]]]), np.ones((5, 3, 8))
+    >>> jax.eval_shape(crf.init_with_output, jax.random.key(0), features)[0].shape
+    (5, 3, 2)
     """
 
     num_states: Sequence[int]
-    scopes: Sequence[Any]  # int [F, arity] for each group
+    scopes: Sequence[ArrayLike]
     hidden: int = 0
 
     @nn.compact
@@ -53,14 +63,26 @@ class GraphCRF(nn.Module):
 
 def displacement_graph(
     scores: Float[Array, "*batch parts rows columns"],
-    limbs: Any,
+    limbs: ArrayLike,
     displacements: Float[Array, "limbs 2*rows-1 2*columns-1"],
 ) -> FactorGraph:
-    """An MRF over where each part lies on a grid (Tompson et al. 2014).
+    """An MRF over where each part of a figure lies on a grid (Tompson et al. 2014).
 
-    A state is row * columns + column. A limb (a, b) scores entry [rows - 1 + down, columns - 1 +
-    right] of its table, where b lies so far down and right of a. The messages are dense products:
-    one by FFT would be faster, and silently wrong where two parts' evidence conflicts.
+    Its messages are dense products. One by FFT would be faster, and silently wrong where the
+    evidence for two parts conflicts.
+
+    Args:
+        scores: Each part's score in each cell, [*batch, parts, rows, columns].
+        limbs: The pairs of parts that are tied, as integers [limbs, 2].
+        displacements: A table for each limb, [limbs, 2 * rows - 1, 2 * columns - 1]. The limb
+            (a, b) scores its entry [rows - 1 + down, columns - 1 + right] when b lies so far down
+            and right of a.
+
+    Returns:
+        A graph with a variable for each part, whose state is row * columns + column.
+
+    >>> displacement_graph(np.zeros((2, 4, 5), "f"), [(0, 1)], np.zeros((1, 7, 9), "f")).shape
+    (2, 20)
     """
     *_, parts, rows, columns = scores.shape
 
@@ -81,9 +103,17 @@ def displacement_graph(
 class SpatialMRF(nn.Module):
     """From each part's heat map of scores to its marginals, under learned displacement potentials.
 
-    The potentials are constant over blocks of `block` x `block` cells, which makes the messages
-    `block`**4 times cheaper; the marginals are still those of the cells. With `iterations`, they
-    come from `Loopy`.
+    Both are [batch, parts, rows, columns].
+
+    Attributes:
+        limbs: The pairs of parts that are tied.
+        block: The potentials are constant over squares with so many cells to a side, which makes
+            the messages `block**4` times cheaper. The marginals are still those of single cells.
+        iterations: If given, the marginals come from so many iterations of `Loopy`.
+
+    >>> mrf, scores = SpatialMRF([(0, 1)]), np.zeros((1, 2, 8, 8))
+    >>> jax.eval_shape(mrf.init_with_output, jax.random.key(0), scores)[0].shape
+    (1, 2, 8, 8)
     """
 
     limbs: Sequence[tuple[int, int]]

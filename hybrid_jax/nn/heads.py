@@ -78,10 +78,17 @@ def _size(tags: TagSet | int) -> int:
 
 
 class SoftmaxHead(nn.Module):
-    """Independent labels (word-level likelihood). A scheme's constraints apply to decoding only.
+    """From an encoder's output to a `Chain` of independent labels (word-level likelihood).
 
-    `tags` is a `TagSet`, or just the number of labels. Without `linear`, the features are the
-    labels' scores already.
+    It is called as `CRFHead` is. A scheme's constraints apply only when `train` is false.
+
+    Attributes:
+        tags: A `TagSet`, or just the number of labels.
+        linear: If false, the features are the labels' scores already.
+
+    >>> head, features = SoftmaxHead(3), np.ones((4, 10, 8))
+    >>> jax.eval_shape(head.init_with_output, jax.random.key(0), features)[0].shape
+    (4, 10, 3)
     """
 
     tags: TagSet | int
@@ -104,10 +111,23 @@ class SoftmaxHead(nn.Module):
 
 
 class CRFHead(nn.Module):
-    """A linear-chain CRF (sentence-level likelihood), always within its scheme's constraints.
+    """From an encoder's output to a linear-chain CRF, always within its scheme's constraints.
 
-    With `transitions="network"`, each edge adds to the shared table one that is computed from the
-    features at its two ends, through a hidden layer of `hidden` units.
+    Call it on features [*batch, positions, hidden], with either `lengths` [*batch] or a boolean
+    `mask` [*batch, positions]. Where a row holds several sequences, `starts` says where each begins
+    in the flattened rows, and the `Chain` has a batch entry for each sequence.
+
+    Attributes:
+        tags: A `TagSet`, or just the number of labels.
+        transitions: With "network", each edge adds to the shared table one that is computed from
+            the features at its two ends.
+        hidden: The units in the layer that computes those tables.
+        linear: If false, the features are the labels' scores already.
+
+    >>> head, features = CRFHead(hj.TagSet.for_spans(["PER"], "iob2")), np.ones((2, 10, 8))
+    >>> params = head.init(jax.random.key(0), features)
+    >>> head.apply(params, features, lengths=np.array([10, 6])).shape
+    (2, 10, 3)
     """
 
     tags: TagSet | int
@@ -139,11 +159,20 @@ class CRFHead(nn.Module):
 
 
 class SegmentHead(nn.Module):
-    """A semi-Markov CRF over `types` types of span and type 0, which is a single outside token.
+    """From an encoder's output to a semi-Markov CRF, which scores whole spans.
 
-    A segment scores its first position, its other positions, its last position and its length.
-    Its labels are those of `TagSet.for_segments`. Its mask may not have holes.
-    Without `outside`, spans cover every sequence.
+    It is called as `CRFHead` is, though its mask may not have holes. A segment scores its first
+    position, its other positions, its last position and its length. The labels are those of
+    `TagSet.for_segments`.
+
+    Attributes:
+        types: The number of types of span. One more, type 0, is a single token outside any span.
+        max_length: The longest span.
+        outside: If false, spans cover every sequence.
+
+    >>> head, features = SegmentHead(types=2, max_length=4), np.ones((4, 10, 8))
+    >>> jax.eval_shape(head.init_with_output, jax.random.key(0), features)[0].shape
+    (4, 10, 6)
     """
 
     types: int

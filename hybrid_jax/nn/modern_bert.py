@@ -29,9 +29,18 @@ def _rotated(
 class ModernBERT(TextEncoder):
     """The encoder of ModernBERT. Each layer's output is given after the model's final norm.
 
-    The layers in `global_layers` attend to the whole sequence, and the others to `reach` subwords
-    on either side. Each kind has its own base for the angles of its rotary positions. Longer
-    sequences than `max_length` work too; it only says into what windows text is cut.
+    It has the attributes of `TextEncoder`. Longer sequences than `max_length` work too, for that
+    only says into what windows text is cut.
+
+    Attributes:
+        global_layers: The layers that attend to the whole sequence.
+        reach: The other layers attend to so many subwords on either side.
+        global_base: The base of the angles of the rotary positions, in global layers.
+        local_base: That base in the other layers.
+
+    >>> bert, subwords = ModernBERT(100, size=8, layers=1, heads=2), np.ones((2, 5), int)
+    >>> jax.eval_shape(bert.init_with_output, jax.random.key(0), subwords, subwords > 0)[0].shape
+    (2, 5, 8)
     """
 
     global_layers: Sequence[int] = (0, 3, 6, 9)

@@ -14,10 +14,21 @@ def gelu(x: Array) -> Array:
 
 
 class TextEncoder(nn.Module):
-    """From subword numbers to vectors. `hj.pretrained.load_encoder` gives one with its weights.
+    """The base of the transformers, which turn subword numbers [*rows, positions] into vectors.
 
-    The result is the mean of the outputs of the last `averaged` layers. A subclass supplies
-    `outputs`, and gets rows that hold several sequences.
+    `hj.pretrained.load_encoder` gives one with its weights. A subclass supplies `outputs`, and gets
+    rows that hold several sequences. `Transformer` has an example.
+
+    Attributes:
+        vocabulary: The number of subwords.
+        size: The length of each position's vector.
+        layers: The number of layers.
+        heads: The attention heads in a layer.
+        inner: The units in a layer's feed-forward part.
+        max_length: The most subwords in a sequence.
+        epsilon: Added to the variance in each layer norm.
+        averaged: The result is the mean of the outputs of the last so many layers.
+        dropout: The share of values that are dropped in training.
     """
 
     vocabulary: int
@@ -85,8 +96,14 @@ class _Layer(nn.Module):
 class Transformer(TextEncoder):
     """The encoder of BERT, RoBERTa, XLM-R, DistilBERT and ELECTRA.
 
-    ELECTRA may embed in `embedding_size` numbers, which a layer then brings to `size`. A sequence
-    of over `max_length` subwords gives NaN.
+    It has the attributes of `TextEncoder`. A sequence of over `max_length` subwords gives NaN.
+
+    Attributes:
+        embedding_size: ELECTRA embeds in so many numbers, which a layer then brings to `size`.
+
+    >>> bert, subwords = Transformer(100, size=8, layers=1, heads=2), np.ones((2, 5), int)
+    >>> jax.eval_shape(bert.init_with_output, jax.random.key(0), subwords, subwords > 0)[0].shape
+    (2, 5, 8)
     """
 
     embedding_size: int | None = None

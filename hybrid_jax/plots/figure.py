@@ -6,7 +6,17 @@ import matplotlib.figure
 
 
 def png(figure: matplotlib.figure.Figure) -> bytes:
-    """The figure as a PNG file's content."""
+    """Render a figure.
+
+    Args:
+        figure: Any Matplotlib figure.
+
+    Returns:
+        The content of a PNG file.
+
+    >>> png(Figure())[1:4]
+    b'PNG'
+    """
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=110)
     return buffer.getvalue()

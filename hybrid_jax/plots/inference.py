@@ -33,7 +33,19 @@ def marginals(
     labels: Sequence[str],
     path: ArrayLike | None = None,
 ) -> Figure:
-    """One sentence's marginals [words, labels], and perhaps a decoded `path` through them."""
+    """Draw one sentence's marginals.
+
+    Args:
+        probabilities: The marginals, [words, labels].
+        words: The text under each column.
+        labels: The name of each row.
+        path: A labelling [words] to draw through the marginals.
+
+    Returns:
+        The figure.
+
+    >>> figure = marginals([[0.9, 0.1], [0.3, 0.7]], ["time", "flies"], ["NOUN", "VERB"], [0, 1])
+    """
     table = _matrix("probabilities", probabilities, len(words), len(labels))
     figure, axes = _grid(words, labels)
     image = axes.imshow(table.T, cmap="Blues", vmin=0, vmax=1, aspect="auto")
@@ -44,7 +56,17 @@ def marginals(
 
 
 def transitions(pairwise: ArrayLike, labels: Sequence[str]) -> Figure:
-    """A table of log-potentials [from, to]. What is forbidden is grey."""
+    """Draw a table of log-potentials, with what is forbidden in grey.
+
+    Args:
+        pairwise: The table, [from, to].
+        labels: The name of each label.
+
+    Returns:
+        The figure.
+
+    >>> figure = transitions([[0.5, -np.inf], [0.0, 1.0]], ["O", "I-X"])
+    """
     table = np.ma.masked_invalid(_matrix("pairwise", pairwise, len(labels), len(labels)))
     figure, axes = _grid(labels, labels)
     colours = colormaps["viridis"].with_extremes(bad="0.85")
@@ -53,10 +75,20 @@ def transitions(pairwise: ArrayLike, labels: Sequence[str]) -> Figure:
     return figure
 
 
-def alignment(spectrogram: ArrayLike, intervals: Sequence[Any], step: float = 0.01) -> Figure:
-    """Intervals over features [frames, bands] that are `step` seconds apart.
+def alignment(
+    spectrogram: ArrayLike, intervals: Sequence[tuple[float, float, str]], step: float = 0.01
+) -> Figure:
+    """Draw timed words or phones over a spectrogram.
 
-    An interval is (start, end, label) in seconds, as a speech model's `predict` gives them.
+    Args:
+        spectrogram: Features, [frames, bands].
+        intervals: Each is (start, end, label) in seconds, as a speech model's `predict` gives it.
+        step: The seconds from one frame to the next.
+
+    Returns:
+        The figure.
+
+    >>> figure = alignment(np.ones((50, 40)), [(0.0, 0.2, "no"), (0.2, 0.5, "yes")])
     """
     features = np.asarray(spectrogram, float)
     figure = Figure(figsize=(9, 2.8), layout="constrained")
@@ -71,7 +103,18 @@ def alignment(spectrogram: ArrayLike, intervals: Sequence[Any], step: float = 0.
 
 
 def reliability(confidence: ArrayLike, right: ArrayLike, bins: int = 15) -> Figure:
-    """How often predictions are `right`, by their `confidence`, above how many there are."""
+    """Draw how often predictions are right against their confidence, above a histogram of that.
+
+    Args:
+        confidence: The probability that the model gave each prediction, in any shape.
+        right: Whether each prediction was right, in the same shape.
+        bins: The number of equal ranges of confidence.
+
+    Returns:
+        The figure.
+
+    >>> figure = reliability([0.9, 0.8, 0.6], [True, True, False])
+    """
     confidence, right = np.ravel(confidence), np.ravel(right).astype(float)
     edges = np.linspace(0, 1, bins + 1)
     counts, stated, found = (
@@ -88,7 +131,17 @@ def reliability(confidence: ArrayLike, right: ArrayLike, bins: int = 15) -> Figu
 
 
 def poses(stages: dict[str, ArrayLike], limbs: Sequence[tuple[int, int]]) -> Figure:
-    """A row for each stage's heat maps [people, joints, rows, columns], with their skeletons."""
+    """Draw heat maps with their skeletons, in a row for each stage and a column for each person.
+
+    Args:
+        stages: Heat maps [people, joints, rows, columns], by the title of their row.
+        limbs: The pairs of joints to join with a line.
+
+    Returns:
+        The figure.
+
+    >>> figure = poses({"detector": np.ones((1, 2, 8, 8))}, [(0, 1)])
+    """
     arrays = {name: np.asarray(maps, float) for name, maps in stages.items()}
     people, joints, _, width = next(iter(arrays.values())).shape
     figure = Figure(figsize=(0.4 + 1.8 * people, 1.8 * len(arrays)), layout="constrained")

@@ -11,7 +11,17 @@ from hybrid_jax.plots.figure import Figure
 
 
 def learning_curve(history: Sequence[Mapping[str, Any]], metric: str) -> Figure:
-    """The training loss and a development metric by epoch, from the lines of `log.jsonl`."""
+    """Draw the training loss and a development score against the epoch.
+
+    Args:
+        history: The lines of a run's `log.jsonl`, parsed.
+        metric: The name of the development score.
+
+    Returns:
+        The figure.
+
+    >>> figure = learning_curve([{"epoch": 1, "loss": 0.5, "dev": {"f1": 80.0}}], "f1")
+    """
     figure = Figure(figsize=(8, 3))
     figure.subplots_adjust(left=0.09, right=0.98, bottom=0.17, top=0.95, wspace=0.28)
     curves = {
@@ -27,7 +37,17 @@ def learning_curve(history: Sequence[Mapping[str, Any]], metric: str) -> Figure:
 
 
 def convergence(log_likelihoods: Mapping[str, ArrayLike], best: float) -> Figure:
-    """How far each method is below the `best` mean log-likelihood, at each of its steps."""
+    """Draw how far each method of fitting is from the best fit, at each of its steps.
+
+    Args:
+        log_likelihoods: The mean log-likelihood at each step, by the method's name.
+        best: The greatest mean log-likelihood that can be reached.
+
+    Returns:
+        The figure.
+
+    >>> figure = convergence({"ipf": [-2.0, -1.1, -1.01]}, best=-1.0)
+    """
     figure = Figure(figsize=(7, 3.8), layout="constrained")
     axes = figure.subplots()
     for values in log_likelihoods.values():
@@ -42,7 +62,17 @@ def convergence(log_likelihoods: Mapping[str, ArrayLike], best: float) -> Figure
 
 
 def comparison(rows: Mapping[str, Mapping[str, Sequence[float]]], metrics: Sequence[str]) -> Figure:
-    """A panel for each metric, showing each row's seeds, mean and standard deviation."""
+    """Draw a panel for each metric, with each row's runs, mean and standard deviation.
+
+    Args:
+        rows: For each row's name, and each metric, the score of every run.
+        metrics: The metrics to show.
+
+    Returns:
+        The figure.
+
+    >>> figure = comparison({"crf": {"f1": [93.6, 93.8]}, "softmax": {"f1": [92.9, 93.1]}}, ["f1"])
+    """
     figure = Figure(figsize=(2 + 2.6 * len(metrics), 1 + 0.4 * len(rows)), layout="constrained")
     panels = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
     for axes, metric in zip(panels, metrics, strict=True):

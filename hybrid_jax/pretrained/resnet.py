@@ -35,7 +35,12 @@ def _names() -> dict[str, tuple[str, str]]:
 
 
 class Backbone(NamedTuple):
-    """A Flax module, and the parameters to apply it with."""
+    """What `load_resnet` returns.
+
+    Attributes:
+        module: The Flax module.
+        params: The parameters to apply it with.
+    """
 
     module: images.ResNet
     params: Params

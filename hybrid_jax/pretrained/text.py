@@ -22,10 +22,14 @@ _UNDER_A_HEAD = re.compile(r"^(bert|roberta|distilbert|electra|model)\.")
 
 @dataclasses.dataclass(frozen=True)
 class Encoder:
-    """A Flax module, the parameters to apply it with, and its tokenizer as JSON.
+    """What `load_encoder` returns. It unpacks as its first three attributes.
 
-    It unpacks as those three. `family` is the model's `model_type`, and `commit` says which version
-    came from the hub.
+    Attributes:
+        module: The Flax module.
+        params: The parameters to apply it with.
+        tokenizer: The tokenizer, as JSON.
+        family: The model's `model_type`, such as "bert".
+        commit: Which version came from the hub, if it came from there.
     """
 
     module: nn.TextEncoder

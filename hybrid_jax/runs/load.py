@@ -28,7 +28,7 @@ def load(run: Run | Iterable[Run], *, trust_code: bool = False) -> Model:
             a run folder is ever executed.
 
     Returns:
-        The model.
+        The model. `hj.train` has an example.
     """
     paths = [Path(run)] if isinstance(run, str | os.PathLike) else list(map(Path, run))
     if not paths:

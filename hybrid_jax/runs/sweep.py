@@ -34,23 +34,33 @@ Values = Annotated[tuple[Any, ...], AfterValidator(_distinct), Field(min_length=
 class Sweep(Section):
     """A sweep file. Changes are keys of the base config, dotted or nested."""
 
-    base: str = Field(description="A config's path, or a shipped name.")
+    base: str = Field(
+        description="The config that every variant starts from: a path, or a name from "
+        "`hybrid-jax list`."
+    )
     seeds: Annotated[tuple[int, ...], AfterValidator(_distinct)] = Field(
         (0, 1, 2), min_length=1, description="Each variant is trained once with each of these."
     )
     repeat: dict[str, Values] = Field(
         {}, description="{key: values} to average over as well as the seeds, such as data.fold."
     )
-    common: dict[str, Any] = Field({}, description="Changes for every variant.")
+    common: dict[str, Any] = Field(
+        {}, description="Changes to the base config that apply to every variant."
+    )
     variants: dict[str, dict[str, Any] | None] = Field(
         {"base": {}},
         min_length=1,
-        description="{name: changes}. train.init_from may name an earlier variant.",
+        description="Each variant's changes to the base config, as {name: changes}. Its "
+        "train.init_from may name an earlier variant.",
     )
     grid: dict[str, Values] = Field(
-        {}, description="{key: values}. Each variant is tried with every combination of them."
+        {},
+        description="The values to try for some keys, as {key: values}. Each variant is trained "
+        "with every combination.",
     )
-    metrics: tuple[str, ...] = Field((), description="The table's columns. By default, all.")
+    metrics: tuple[str, ...] = Field(
+        (), description="The metrics that the table shows. By default it shows them all."
+    )
     all_decoders: bool = Field(
         False, description="Give a row to each decoder, not only the config's."
     )

@@ -49,6 +49,11 @@ def train(
 
     Returns:
         The trained model, whose `metrics` has its scores.
+
+    >>> changes = {"data.sentences": 500, "train.epochs": 2}
+    >>> model = train("quickstart", changes, out="runs/first", progress=False)
+    >>> hj.load("runs/first").predict([["the", "arrow"]])
+    [['DET', 'NOUN']]
     """
     document, name = documents.assemble(config, documents.nest((changes or {}).items()))
     parsed = schema.parse(document)

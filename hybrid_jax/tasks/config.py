@@ -31,11 +31,24 @@ class Trained(NamedTuple):
 
 
 class TaskConfig(Section, abc.ABC):
-    """The keys of every config. A subclass supplies `read` and `restore`, and most also `learn`."""
+    """The base of every task's config. docs/extending.md builds a whole task.
+
+    A subclass supplies `read` and `restore`, and most also `learn`. It may add keys of its own.
+
+    Attributes:
+        task: The task's name, or `module:Class` for your own.
+        seed: The seed for weights, dropout and the order of batches.
+        train: How to optimise.
+        data: Where the data is.
+        decoder: The decoder that chooses the best epoch and that `predict` uses by default.
+    """
 
     task: str
     seed: int = Field(
-        0, ge=0, lt=2**32, description="For weights, dropout and the order of batches."
+        0,
+        ge=0,
+        lt=2**32,
+        description="The random seed for the first weights, dropout and the order of batches.",
     )
     train: TrainConfig = ExampleTraining()
     data: Sources = Sources()

@@ -12,8 +12,13 @@ from hybrid_jax.training.sections import Fraction, Section
 
 
 class _Encoder(Section):
-    hidden: PositiveInt = Field(128, description="Units in a layer (in each direction).")
-    dropout: Fraction = Field(0.3, description="After each layer.")
+    hidden: PositiveInt = Field(
+        128,
+        description="The units in each layer; a bidirectional layer has so many in each direction.",
+    )
+    dropout: Fraction = Field(
+        0.3, description="The share of each layer's outputs that is dropped in training."
+    )
 
     def _options(self) -> dict[str, Any]:
         return self.model_dump(exclude={"kind"})
@@ -23,8 +28,10 @@ class WindowEncoder(_Encoder):
     """A perceptron over a window."""
 
     kind: Literal["window"] = "window"
-    width: PositiveInt = Field(5, description="Positions in the window.")
-    layers: int = Field(1, ge=0, description="0 makes the model linear.")
+    width: PositiveInt = Field(5, description="The number of positions that the window covers.")
+    layers: int = Field(
+        1, ge=0, description="The number of hidden layers; 0 makes the model linear."
+    )
 
     def build(self) -> linen.Module:
         return nn.WindowMLP(**self._options())
@@ -34,8 +41,8 @@ class CNNEncoder(_Encoder):
     """Residual 1-D convolutions."""
 
     kind: Literal["cnn"] = "cnn"
-    width: PositiveInt = Field(3, description="Positions in a filter.")
-    layers: PositiveInt = Field(3, description="Convolutions.")
+    width: PositiveInt = Field(3, description="The number of positions that each filter covers.")
+    layers: PositiveInt = Field(3, description="The number of convolutional layers.")
     dilation: PositiveInt = Field(1, description="The factor by which each layer's dilation grows.")
 
     def build(self) -> linen.Module:
@@ -46,8 +53,11 @@ class RecurrentEncoder(_Encoder):
     """An LSTM or a plain RNN."""
 
     kind: Literal["lstm", "rnn"] = "lstm"
-    layers: PositiveInt = Field(1, description="Depth.")
-    bidirectional: bool = Field(True, description="If false, only left to right.")
+    layers: PositiveInt = Field(1, description="The number of recurrent layers.")
+    bidirectional: bool = Field(
+        True,
+        description="Read each sequence in both directions. If false, read it only left to right.",
+    )
 
     def build(self) -> linen.Module:
         return {"lstm": nn.LSTM, "rnn": nn.RNN}[self.kind](**self._options())
@@ -57,9 +67,17 @@ class SentenceEncoder(_Encoder):
     """A convolution and a maximum over the whole sequence."""
 
     kind: Literal["sentence"] = "sentence"
-    width: PositiveInt = Field(3, description="Positions in a filter.")
-    pool: Literal["word", "sequence"] = Field("word", description="Take the maximum once for each.")
-    reach: PositiveInt = Field(3, description="Distances from the word are told apart up to this.")
+    width: PositiveInt = Field(3, description="The number of positions that each filter covers.")
+    pool: Literal["word", "sequence"] = Field(
+        "word",
+        description="Take the maximum over the sequence once for each word, or once for the whole "
+        "sequence.",
+    )
+    reach: PositiveInt = Field(
+        3,
+        description="Distances from the word being labelled are told apart up to so many "
+        "positions.",
+    )
 
     def build(self) -> linen.Module:
         return nn.SentenceCNN(**self._options())

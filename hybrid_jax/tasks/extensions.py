@@ -42,9 +42,13 @@ class Custom(Section):
     """Nothing is imported until the section is built."""
 
     kind: Literal["custom"] = "custom"
-    path: str = Field(description="module:name, installed or in the working directory.")
+    path: str = Field(
+        description="Your code as module:name, in an installed package or in the working directory."
+    )
     options: dict[str, Any] = Field(
-        {}, description="Its keyword arguments. Numbers, true and false are converted."
+        {},
+        description="The keyword arguments for your code. Numbers, true and false are converted "
+        "from text.",
     )
 
     _options = field_validator("options")(_typed)

@@ -41,7 +41,14 @@ _SLOTS = 4  # examples on each device at once, in prediction
 
 
 class Task(abc.ABC):
-    """A config with its vocabularies, and all that has been compiled for them."""
+    """The base of every task: a network with its loss, decoders and scores.
+
+    A subclass sets `network` and `labels`. docs/extending.md builds a whole task.
+
+    Args:
+        config: The run's config.
+        vocabularies: What `TaskConfig.learn` took from the training data.
+    """
 
     network: linen.Module
     labels: list[str]  # the names along the label axis of the task's structure

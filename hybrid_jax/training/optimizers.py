@@ -30,9 +30,13 @@ class SGD(Section):
     """Stochastic gradient descent."""
 
     kind: Literal["sgd"] = "sgd"
-    momentum: Fraction = Field(0.0, description="The decay of the velocity; 0 is plain descent.")
+    momentum: Fraction = Field(
+        0.0,
+        description="The share of the velocity that is kept from one step to the next; 0 is plain "
+        "descent.",
+    )
     weight_decay: float = Field(
-        0.0, ge=0, description="Adds this times the weights to their gradient."
+        0.0, ge=0, description="This times the weights is added to their gradient."
     )
 
     penalty: ClassVar[str] = "weight_decay"
@@ -46,13 +50,18 @@ class Momentum(SGD):
     """Stochastic gradient descent, with momentum by default."""
 
     kind: Literal["momentum"] = "momentum"  # type: ignore[assignment]
-    momentum: Fraction = Field(0.9, description="The decay of the velocity.")
+    momentum: Fraction = Field(
+        0.9, description="The share of the velocity that is kept from one step to the next."
+    )
 
 
 class WholeBatch(Section):
     """A line search takes the place of the learning rate and clipping, and there is no dropout."""
 
-    l2: NonNegativeFloat = Field(1.0, description="Adds this times the weights' squared norm.")
+    l2: NonNegativeFloat = Field(
+        1.0,
+        description="This times the weights' squared norm is added to the loss of all the data.",
+    )
     steps: PositiveInt = Field(1, description="The steps in an epoch. Each sees all the data.")
 
     penalty: ClassVar[str] = "l2"
@@ -65,7 +74,9 @@ class LBFGS(WholeBatch):
     """L-BFGS on the summed loss, with a line search and no dropout."""
 
     kind: Literal["lbfgs"] = "lbfgs"
-    memory: PositiveInt = Field(10, description="Steps from which the curvature is estimated.")
+    memory: PositiveInt = Field(
+        10, description="The number of past steps from which the curvature is estimated."
+    )
 
     def build(self) -> optax.GradientTransformation:
         return optimizers.lbfgs(self.memory)

@@ -174,7 +174,20 @@ class Convergence(NamedTuple):
 def convergence(
     loopy: Loopy, *, tolerance: ArrayLike = 1e-4, max_product: bool = False
 ) -> Convergence:
-    """Whether the messages have settled: those of the marginals, or else those of `argmax`."""
+    """Check whether the messages of loopy belief propagation have settled.
+
+    Args:
+        loopy: The graph with its number of iterations.
+        tolerance: The most that a message or a belief may still move, as a probability.
+        max_product: Check the messages of `argmax`, and not those of the marginals.
+
+    Returns:
+        Whether each graph has converged, its last residual, and the residual at each iteration.
+
+    >>> ring = hj.FactorGraph([2] * 3, hj.Factors([[0, 1], [1, 2], [2, 0]], np.eye(2)))
+    >>> bool(convergence(Loopy(ring)).converged)
+    True
+    """
     if not isinstance(loopy, Loopy):
         raise TypeError(f"convergence takes a Loopy, not a {type(loopy).__name__}.")
     tables = jax.lax.stop_gradient(loopy)._tables()

@@ -36,12 +36,22 @@ Pair = tuple[str, str]
 class Skeleton(Section):
     """The joints, and how they hang together."""
 
-    joints: tuple[str, ...] = Field(min_length=1, description="Names, in a .mat file's order.")
-    limbs: tuple[Pair, ...] = Field((), description="Pairs of joints that the MRF ties.")
-    mirrored: tuple[Pair, ...] = Field(
-        (), description="Pairs that a mirror swaps. Without any, no image is ever flipped."
+    joints: tuple[str, ...] = Field(
+        min_length=1,
+        description="The names of the joints. For a .mat file, give them in the file's order.",
     )
-    torso: Pair = Field(description="PCK's threshold is a share of the distance between these.")
+    limbs: tuple[Pair, ...] = Field(
+        (), description="The pairs of joints whose relative position the MRF models."
+    )
+    mirrored: tuple[Pair, ...] = Field(
+        (),
+        description="The pairs of joints that change places in a mirror. Without any, no image is "
+        "ever flipped.",
+    )
+    torso: Pair = Field(
+        description="The two joints whose distance sets how far off a joint may be and still "
+        "count as right."
+    )
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:
@@ -84,10 +94,12 @@ class PoseData(Sources):
     """Each split is a COCO keypoint file, or LSP's joints.mat or a folder or archive with one."""
 
     images: Annotated[tuple[Location, ...], BeforeValidator(_listed)] = Field(
-        (), description="Folders to look in for those that are not beside the labels."
+        (), description="Folders in which to look for images that are not beside their labels."
     )
     train_count: PositiveInt | None = Field(
-        None, description="Train on the first so many, and test on the rest unless given data.test."
+        None,
+        description="Train on only the first so many people. The rest are the test data, unless "
+        "data.test is given.",
     )
 
 
@@ -101,18 +113,25 @@ class Detector(Section):
         None, description="A ResNet-18 on the hub or in a folder, such as timm/resnet18.a1_in1k."
     )
     width: int = Field(
-        16, ge=4, multiple_of=4, description="Channels in the first stage, from scratch."
+        16,
+        ge=4,
+        multiple_of=4,
+        description="The channels in the first stage of a detector that is not pretrained.",
     )
-    hidden: int = Field(64, ge=0, description="Channels in the head; 0 makes it linear.")
+    hidden: int = Field(
+        64,
+        ge=0,
+        description="The channels in the layers that make the heat maps; 0 makes them linear.",
+    )
     frozen: Annotated[int, ADJUSTABLE] = Field(
         1,
         ge=0,
         le=5,
-        description="Hold so many of the four stages fixed, or with 5 the head too. "
-        "From scratch it is 0.",
+        description="How many of the ResNet's four stages training leaves as they are; 5 also "
+        "holds the layers that make the heat maps. It is 0 for a detector that is not pretrained.",
     )
     mirror: Annotated[bool, ADJUSTABLE] = Field(
-        True, description="Predict from the image and its mirror image."
+        True, description="Average the predictions for each image and for its mirror image."
     )
 
     @model_validator(mode="before")
@@ -127,17 +146,25 @@ class MRF(Section):
     """Displacement potentials on the skeleton's limbs, which start from counts."""
 
     block: Annotated[Literal[1, 2, 4], BeforeValidator(lambda x: int(str(x)))] = Field(
-        2, description="Heat-map cells to a side of a state."
+        2,
+        description="One state of the MRF is a square of the heat map, with so many cells to a "
+        "side.",
     )
     iterations: PositiveInt | None = Field(
-        None, description="Of Loopy, for a skeleton with cycles. By default inference is exact."
+        None,
+        description="The iterations of loopy belief propagation, for a skeleton with cycles. By "
+        "default inference is exact.",
     )
 
 
 class PoseTraining(ExampleTraining):
     """How to optimise."""
 
-    blur: PositiveFloat = Field(0.8, description="The target heat maps' deviation, in cells.")
+    blur: PositiveFloat = Field(
+        0.8,
+        description="The standard deviation of the blur around each true joint, in cells of the "
+        "heat map.",
+    )
 
 
 class PoseConfig(TaskConfig):
@@ -148,9 +175,13 @@ class PoseConfig(TaskConfig):
     data: PoseData = PoseData()
     skeleton: Skeleton
     detector: Detector = Detector()
-    mrf: MRF | None = Field(MRF(), description="With null, the detector is used alone.")
+    mrf: MRF | None = Field(
+        MRF(), description="The MRF over the joints. With null, the detector is used alone."
+    )
     augment: Augment = Augment()
-    decoder: str = Field("mean", description="mean, peak or detector.")
+    decoder: str = Field(
+        "mean", description="How a joint is read from its heat map: mean, peak or detector."
+    )
     threshold: PositiveFloat = Field(
         0.2, description="A joint is right within this share of the length of skeleton.torso."
     )

@@ -29,10 +29,20 @@ class Augment(Section):
         True,
         description="Flip each image left to right with probability 0.5; needs skeleton.mirrored.",
     )
-    rotation: NonNegativeFloat = Field(25, description="The deviation of the rotation, in degrees.")
-    scale: Fraction = Field(0.15, description="The deviation of the log of the scale.")
-    shift: Fraction = Field(0.04, description="The deviation of the shift, as a share of the size.")
-    colour: Fraction = Field(0.2, description="The deviation of the log of the brightness.")
+    rotation: NonNegativeFloat = Field(
+        25, description="The standard deviation of each training image's rotation, in degrees."
+    )
+    scale: Fraction = Field(
+        0.15, description="The standard deviation of the log of each training image's scale."
+    )
+    shift: Fraction = Field(
+        0.04,
+        description="The standard deviation of each training image's shift, as a share of its "
+        "size.",
+    )
+    colour: Fraction = Field(
+        0.2, description="The standard deviation of the log of each training image's brightness."
+    )
 
 
 class Crop(NamedTuple):

@@ -38,7 +38,9 @@ class TaggingConfig(TaskConfig):
     decoder: str = Field(
         "viterbi", description="The decoder for selection, metrics.json and `predict`."
     )
-    decoders: dict[str, Decoder] = Field({}, description="Further decoders, by name.")
+    decoders: dict[str, Decoder] = Field(
+        {}, description="Further decoders, each under a name that `decoder` and --decoder can take."
+    )
 
     inputs_section: ClassVar[str | None] = "embedding"
     unscored: ClassVar[tuple[str, ...]] = ()  # types of span that the metrics leave out

@@ -53,8 +53,12 @@ class Spans(_Decoder):
     """The least expected cost in false and missed spans."""
 
     kind: Literal["spans"] = "spans"
-    false_cost: PositiveFloat = Field(1.0, description="Of a false span. Raise it for precision.")
-    miss_cost: PositiveFloat = Field(1.0, description="Of a missed span. Raise it for recall.")
+    false_cost: PositiveFloat = Field(
+        1.0, description="The cost of predicting a span that is not there. Raise it for precision."
+    )
+    miss_cost: PositiveFloat = Field(
+        1.0, description="The cost of missing a span. Raise it for recall."
+    )
 
     def build(self, columns: Columns, key: str) -> Any:
         columns.need_spans(key)
@@ -97,7 +101,9 @@ class Candidates(_Decoder):
 
     kind: Literal["sampled", "reranked"] = "sampled"
     loss: SequenceLoss = "f1"
-    candidates: PositiveInt = Field(32, description="How many samples or best labellings.")
+    candidates: PositiveInt = Field(
+        32, description="The number of samples, or of best labellings, to take for each sequence."
+    )
 
     def build(self, columns: Columns, key: str) -> Callable[[Structure], Array]:
         loss = columns.sequence_loss(self.loss, key)

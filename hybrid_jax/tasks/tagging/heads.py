@@ -87,9 +87,15 @@ class CRFHead(_ChainHead):
 
     kind: Literal["crf"] = "crf"
     transitions: Literal["table", "network"] = Field(
-        "table", description="One table, or one computed at each position."
+        "table",
+        description="Whether the transitions are one learned table, or are computed by a network "
+        "at each position.",
     )
-    hidden: PositiveInt = Field(32, description="Units in the network that computes transitions.")
+    hidden: PositiveInt = Field(
+        32,
+        description="The units in the network that computes the transitions, if head.transitions "
+        "is network.",
+    )
 
     def build(self, columns: Columns, linear: bool) -> linen.Module:
         return nn.CRFHead(columns[0].tags, self.transitions, self.hidden, linear)
@@ -130,7 +136,9 @@ class CoupledHead(_Head):
 
     kind: Literal["coupled"] = "coupled"
     coupled: bool = Field(True, description="If false, the two chains are independent.")
-    iterations: PositiveInt = Field(30, description="Rounds of messages in the loopy decoders.")
+    iterations: PositiveInt = Field(
+        30, description="The rounds of messages that the loopy decoders pass."
+    )
     damping: Fraction = Field(
         0.5, description="The share of each old message that the loopy decoders keep."
     )

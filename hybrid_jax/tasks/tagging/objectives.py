@@ -33,7 +33,10 @@ class Step(NamedTuple):
 Loss = Callable[[Structure, Array, Step], Array]  # each sequence's, given the true labels
 CostTable = Annotated[
     dict[str, dict[str, NonNegativeFloat]],
-    Field(description="{predicted: {true: cost}}. Others cost 1 if wrong and 0 if right."),
+    Field(
+        description="The cost of each mistake, as {predicted: {true: cost}}. Other pairs cost 1 "
+        "if wrong and 0 if right."
+    ),
 ]
 SequenceLoss = Annotated[
     Literal["f1", "edit_distance"],
@@ -57,7 +60,11 @@ class Marginal(Section):
     """The likelihood of each label by itself."""
 
     kind: Literal["marginal"] = "marginal"
-    weights: dict[str, NonNegativeFloat] = Field({}, description="{label: weight}. Others weigh 1.")
+    weights: dict[str, NonNegativeFloat] = Field(
+        {},
+        description="The weight of each true label in the loss, as {label: weight}. Other labels "
+        "weigh 1.",
+    )
 
     def build(self, columns: Columns) -> Loss:
         weights = columns.by_name(self.weights, "objective.weights", 1.0)
@@ -69,7 +76,7 @@ class CostAware(Section):
 
     kind: Literal["hinge", "softmax_margin", "risk"] = "risk"
     costs: CostTable = {}  # noqa: RUF012
-    scale: PositiveFloat = Field(1.0, description="Multiplies every cost.")
+    scale: PositiveFloat = Field(1.0, description="A factor by which every cost is multiplied.")
 
     def build(self, columns: Columns) -> Loss:
         cost = self.scale * columns.cost_matrix(self.costs, "objective.costs")
@@ -86,7 +93,11 @@ class SequenceRisk(Section):
         description="f1 (1 - F1 of a sentence's spans), edit_distance, or module:name of your own "
         "traceable loss(predicted, true) between two arrays of label numbers.",
     )
-    candidates: int = Field(16, ge=2, description="How many samples or best labellings.")
+    candidates: int = Field(
+        16,
+        ge=2,
+        description="The number of samples, or of best labellings, to take for each sequence.",
+    )
 
     def build(self, columns: Columns) -> Loss:
         find: Any = resolve if ":" in self.loss else columns.sequence_loss
@@ -125,7 +136,9 @@ class Generative(Section):
     """The joint likelihood of words and labels, maximised by counting: an HMM."""
 
     kind: Literal["generative"] = "generative"
-    smoothing: PositiveFloat = Field(0.001, description="Added to every count.")
+    smoothing: PositiveFloat = Field(
+        0.001, description="A number that is added to every count, so that nothing is impossible."
+    )
 
     def build(self, columns: Columns) -> Loss:
         return lambda structure, gold, _: -structure.score(gold)
