@@ -151,7 +151,7 @@ def test_weights_whose_tail_was_zeroed_are_refused(run, tmp_path):
 def test_a_whole_checkpoint_that_does_not_fit_is_refused_and_kept(tmp_path, expected):
     checkpoints.save(tmp_path, 1, {"w": np.ones(3)}, [])
     before = contents(tmp_path)
-    with pytest.raises(UserError, match=r"w is float64\[3\] in the file"):
+    with pytest.raises(UserError, match=r"\['w'\] is float64\[3\] in the file"):
         checkpoints.restore(tmp_path, expected)
     assert contents(tmp_path) == before
 
@@ -160,7 +160,7 @@ def test_what_was_read_is_said_before_training(recipe, run, caplog):
     config = hj.load(run).config
     summary = " ".join(Experiment(config).summary())
     assert "180 examples for training, 20 for development, 40 for testing" in summary
-    assert "spans in IOB2" in summary and "column 2" in summary and "/S-" in summary
+    assert "spans in IOB2" in summary and "read as columns" in summary and "/B-" in summary
 
 
 def test_a_newer_format_or_damaged_weights_are_named(run, tmp_path):

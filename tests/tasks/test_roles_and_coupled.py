@@ -41,7 +41,9 @@ def test_coupled_chains_learn_both_columns_and_loopy_agrees(files, tmp_path):
     command("train", "pos-chunk", *SMALL, f"data.train={files}/train.txt", "--out", tmp_path)
     model = hj.load(tmp_path)
     decoders = model.evaluate(files / "test.txt")["decoders"]
-    assert all(x["first_accuracy"] > 99 and x["second_f1"] > 99 for x in decoders.values())
+    for name, scores in decoders.items():
+        least = 90 if name == "sampled_f1" else 99  # that one's loss ignores the first column
+        assert min(scores["first_accuracy"], scores["second_f1"]) > least, name
     assert decoders["loopy_hamming"]["converged"] > 90
     words = [["Ann", "Bo", "in"]]
     (record,) = model.annotate(words, probabilities=True, top_k=2)

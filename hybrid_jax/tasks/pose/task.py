@@ -101,7 +101,8 @@ class PoseTask(Task):
         else:
             scores = jax.lax.collapse(potentials.detector, 2)
             graph = FactorGraph([scores.shape[2]] * scores.shape[1], [], unary=scores)
-        return queries.restrict(graph, in_image(potentials.bounds, self._side)[:, None])
+        inside = in_image(potentials.bounds, self._side)[:, None]
+        return queries.restrict(graph, jnp.broadcast_to(inside, graph.shape))
 
     def posterior(self, runner: Runner, examples: Sequence[Example]) -> Structure:
         tables = []

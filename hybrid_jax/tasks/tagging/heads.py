@@ -18,6 +18,7 @@ from hybrid_jax.training.problem import Params
 from hybrid_jax.training.sections import Fraction, Section
 
 _MOST_COUPLED_LABELS = 255  # a step of exact inference costs the cube of the larger set
+_MOST_SEGMENT_SCORES = 2**26  # of one sequence; training holds about ten arrays of this size
 Tags = list[tuple[str, ...]]  # the model's own labels in each column
 
 
@@ -115,9 +116,16 @@ class SegmentHead(_Head):
     def check(self, examples: Sequence[Example], labels: Labels) -> None:
         if labels.scheme is None:
             raise UserError("head.kind: a segment head needs labels that mark spans, like B-X.")
+        limit, types = self.max_length or labels.longest_span, len(labels.tags.span_types)
         for example in examples:
+            if len(example.inputs) * limit * (types + 1) > _MOST_SEGMENT_SCORES:
+                raise UserError(
+                    f"{example.place()}: {len(example.inputs):,} items are too many for a segment "
+                    f"head with {types} types of span of up to {limit:,} items. Split the "
+                    "sequence, or give head.kind=crf."
+                )
             for start, end, _ in spans_of(example.labels):
-                if end - start > (limit := self.max_length or labels.longest_span):
+                if end - start > limit:
                     raise UserError(
                         f"{example.place(start)}: a span of {end - start} tokens, "
                         f"but head.max_length is {limit}."

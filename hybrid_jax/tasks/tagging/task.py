@@ -49,7 +49,8 @@ class Tagger(SequenceTask):
         stored = {"labels": columns.to_json(), "span_threshold": 0.5, "inputs": inputs.stored}
         head = config.head.build(columns, linear=not inputs.scores_labels)
         super().__init__(config, stored, inputs, config.encoder.build(), head)
-        self.columns, self.labels, self.short = columns, columns.names, config.head.short
+        self.columns, self.short = columns, config.head.short
+        self.labels = [tag for labels in columns for tag in labels.tags.labels]
         self.metrics = evaluation.metrics(len(columns))
         self.selection = Selection("f1" if columns[0].scheme and not columns[1:] else "accuracy")
         if isinstance(config.objective, Generative):
@@ -201,7 +202,7 @@ class Tagger(SequenceTask):
         """The probability of each predicted label, as the user's files spell it."""
 
         def probabilities(p: Structure, labels: Array) -> Array:
-            names = jnp.asarray(np.unique(self.labels, return_inverse=True)[1])
+            names = jnp.asarray(np.unique(self.columns.names, return_inverse=True)[1])
             return jnp.where(names[labels][..., None] == names[None, None], p.marginals(), 0).sum(
                 -1
             )
