@@ -6,7 +6,7 @@ would spend nearly all its time compiling, so it compiles less often and less:
 - It takes the first lengths and batch size that it meets as they are, and pads later ones to one
   of a few sizes.
 - It compiles the chain's exact fallback only once the fast path has failed.
-- It traces no back end but its own device's.
+- For a chain on a CPU, it traces no other platform's back end.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ from jax.extend.core import get_opaque_trace_state
 from jaxtyping import Array, PyTree
 
 from hybrid_jax.structures import backends, kernels, padding, tracing
-from hybrid_jax.structures.backends.choice import without_fallback
+from hybrid_jax.structures.backends.choice import is_hopeful, without_fallback
 from hybrid_jax.structures.protocol import Structure
 from hybrid_jax.structures.traceback import PaddedKey
 
@@ -68,7 +68,7 @@ def public(
     return decorate
 
 
-def _quick_to_compile() -> dict[str, Any]:
+def quick_to_compile() -> dict[str, Any]:
     """Compiler options that change no result. On a CPU they save over half of the time."""
     if jax.default_backend() != "cpu" or not kernels.is_tested_release():
         return {}
@@ -83,6 +83,14 @@ def _is_local(x: Any) -> bool:
     if isinstance(x, jax.core.Tracer):
         return (value := x.to_concrete_value()) is not None and _is_local(value)
     return not isinstance(x, jax.Array) or isinstance(x.sharding, jax.sharding.SingleDeviceSharding)
+
+
+def _on_own_platform(x: Any) -> Any:
+    """A chain with the CPU's back end named, where "auto" would trace the others too."""
+    automatic = isinstance(x, Structure) and getattr(x, "algorithm", None) == "auto"
+    if automatic and backends.chosen() == "auto" and jax.default_backend() == "cpu":
+        return x.replace(algorithm=backends.AUTOMATIC["cpu"])
+    return x
 
 
 def _failed(results: PyTree) -> Array:
@@ -120,20 +128,19 @@ class _Call:
         """The program for a call that nothing traces. If hopeful, it also says if it failed."""
 
         def program(hopeful: bool, **given: Any) -> tuple[PyTree, Array | None]:
-            name = backends.chosen()
-            if name == "auto" and jax.default_backend() == "cpu":
-                name = backends.AUTOMATIC["cpu"]
-            with backends.use(name), without_fallback(hopeful):
-                results = self.traced(**given)
+            with without_fallback(hopeful):
+                results = self.traced(**{name: _on_own_platform(x) for name, x in given.items()})
             return results, _failed(results) if hopeful else None
 
         program.__name__ = self.traced.__name__
-        options = _quick_to_compile()
+        options = quick_to_compile()
         return jax.jit(
             program, static_argnums=0, static_argnames=self.static, compiler_options=options
         )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if is_hopeful():  # `jitted` would keep this trace for callers who need the fallback
+            return self.traced(*args, **kwargs)
         given = dict(self.bind(*args, **kwargs).arguments)
         leaves = jax.tree.leaves({k: x for k, x in given.items() if k not in self.static})
         untraced = get_opaque_trace_state() == _UNTRACED

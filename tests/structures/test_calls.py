@@ -1,5 +1,8 @@
 """Calls outside `jit`, which pad their arguments and put off compiling the chain's fallback."""
 
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -74,6 +77,25 @@ def test_a_mistake_is_named_by_the_users_own_shapes(monkeypatch):
         hj.score(chain(3, 5), np.zeros((3, 6), int))
     with pytest.raises(ValueError, match=r"allowed has shape \(3, 5, 2\).*\(3, 5, 7\)"):
         hj.losses.partial_nll(chain(3, 5), np.ones((3, 5, 2), bool))
+
+
+def test_a_hopeful_call_leaves_the_fallback_to_later_ones():
+    (unary,), pairwise = normal(1, (4, 2)), np.where(np.eye(2), 0, -np.inf)
+    unary[:2, 0] = -200, 300
+    p, labels = hj.Chain(unary, pairwise), np.ones(4, np.int32)
+    expected = unary[:, 0].sum() - unary[:, 1].sum()
+    close(hj.losses.nll(p, labels), expected)
+    close(jax.jit(hj.losses.nll)(p, labels), expected)
+
+
+def test_loading_the_package_inside_a_trace_does_not_outdate_it():
+    script = """
+import jax, hybrid_jax as hj
+function = jax.jit(lambda x: (print("traced"), hj.score(hj.Chain(x, 0.0), [0]))[1])
+for _ in range(2):
+    function(jax.numpy.ones((1, 2)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "traced\n"
 
 
 def test_sizes_are_few_and_large_ones_waste_little():

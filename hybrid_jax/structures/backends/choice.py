@@ -1,9 +1,13 @@
 """The back ends' names, and which of them is in use."""
 
+import functools
 import importlib
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from types import ModuleType
+from typing import Any
 
 import jax
 
@@ -12,11 +16,36 @@ from hybrid_jax.errors import UserError, choices
 NAMES = ("reference", "cpu", "parallel")
 AUTOMATIC = {"cpu": "cpu"}  # from platform to back end; any other platform takes the reference
 
-_IN_USE = jax.make_user_context(None)  # which `jit` counts among the things that it compiles for
+_HOPEFUL = ContextVar("hopeful", default=False)
 
-# Inside `with without_fallback(True)`, a chain that the fast path cannot certify is NaN, and the
-# exact path is not compiled. `calls` tries a direct call so first.
-without_fallback = jax.make_user_context(False)
+
+@functools.cache
+def _in_use() -> Any:
+    """A setting that `jit` counts among the things that it compiles for.
+
+    Making one outdates everything compiled so far, even a function that is being traced, so it is
+    made only for someone who calls `use`.
+    """
+    return jax.make_user_context(None)
+
+
+@contextmanager
+def without_fallback(hopeful: bool) -> Iterator[None]:
+    """If `hopeful`, a chain that the fast path cannot certify is NaN, and nothing else is compiled.
+
+    `jit` does not know of this. Use it inside a jitted function that is kept for the purpose, and
+    reach the chain from there by its own methods or by the public functions.
+    """
+    token = _HOPEFUL.set(hopeful)
+    try:
+        yield
+    finally:
+        _HOPEFUL.reset(token)
+
+
+def is_hopeful() -> bool:
+    """Whether this is inside `without_fallback(True)`."""
+    return _HOPEFUL.get()
 
 
 def _known(name: str, source: str) -> str:
@@ -35,13 +64,14 @@ def use(name: str) -> AbstractContextManager[None]:
     ...     hj.argmax(hj.Chain(jnp.eye(2), 0.0))
     Array([0, 1], dtype=int32)
     """
-    return _IN_USE(_known(name, "back end"))
+    return _in_use()(_known(name, "back end"))
 
 
 def chosen() -> str:
     """The name that `use` gave, or else HYBRID_JAX_BACKEND, or else "auto"."""
     variable = "HYBRID_JAX_BACKEND"
-    return _IN_USE.value or _known(os.environ.get(variable) or "auto", variable)
+    given = _in_use().value if _in_use.cache_info().currsize else None
+    return given or _known(os.environ.get(variable) or "auto", variable)
 
 
 def module(name: str) -> ModuleType:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from hybrid_jax.structures import kernels
-from hybrid_jax.structures.backends.choice import without_fallback
-from hybrid_jax.structures.chain import exact, scaled, viterbi
+from hybrid_jax.structures.backends.choice import is_hopeful
+from hybrid_jax.structures.chain import exact, scaled, sums, viterbi
 from hybrid_jax.structures.chain.trellis import Layout, Trellis
 from hybrid_jax.structures.traceback import at_random
 
@@ -80,23 +80,21 @@ def sample(
     """Samples, for one random number at each of their positions."""
     passed = scaled.forward(trellis, axes)
     certified = scaled.plainly_certified(trellis, axes, passed)
-    least = scaled.floor_share(trellis, passed)
-    if without_fallback.value:
-        alpha = jnp.where(passed.alpha > least, passed.alpha, 0)
-        return jnp.where(certified, walk(trellis, axes, passed._replace(alpha=alpha), uniforms), -1)
 
-    def checked() -> tuple[Array, Array]:
-        back = scaled.backward(trellis, axes, passed)
-        return jnp.where(passed.alpha * back.beta > 2 * back.leak, passed.alpha, 0), back.certified
+    def real() -> tuple[Array, Array]:
+        # What the floor alone could have made is taken away, so that nothing forbidden is drawn.
+        least = scaled.floor_share(trellis, passed)
+        return jnp.where(passed.alpha > least, passed.alpha, 0), certified
 
-    def slow() -> Samples:
+    def fast(alpha: Array) -> Samples:
+        return walk(trellis, axes, passed._replace(alpha=alpha), uniforms)
+
+    def slow(_: Array) -> Samples:
         alpha = exact.forward(trellis)
         solvable = jnp.isfinite(exact.log_partition(trellis, alpha))
         return from_logs(trellis, Layout(), Layout().arrange(alpha.values), solvable, uniforms)
 
-    # What the floor alone could have made is taken away, so that nothing forbidden is drawn.
-    alpha, certified = jax.lax.cond(
-        certified, lambda: (jnp.where(passed.alpha > least, passed.alpha, 0), certified), checked
-    )
-    real = passed._replace(alpha=alpha)
-    return jax.lax.cond(certified, lambda: walk(trellis, axes, real, uniforms), slow)
+    if is_hopeful():
+        return jnp.where(certified, fast(real()[0]), -1)
+    alpha, sound = jax.lax.cond(certified, real, lambda: sums.vouched_for(trellis, axes, passed))
+    return jax.lax.cond(sound, fast, slow, alpha)

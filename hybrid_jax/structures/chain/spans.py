@@ -21,7 +21,7 @@ def _origins(trellis: Trellis, sources: NDArray[np.intp], targets: NDArray[np.in
     def step(_: None, table: Array, alpha: Array) -> tuple[None, Array]:
         return None, zero_forbidden(log_product(alpha[..., None], table, 1))
 
-    alpha = shifted(sums.log_filter(trellis, axes)[0], -1, 0)
+    alpha = shifted(sums.log_filter(trellis, axes), -1, 0)
     _, messages = axes.scan_edges(step, None, axes.arrange(trellis.pairwise), alpha)
     links = trellis.pairwise[:, :, sources, targets]
     if links.shape[1] > 1:

@@ -4,10 +4,33 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from hybrid_jax.structures.backends.choice import without_fallback
+from hybrid_jax.structures.backends.choice import is_hopeful
 from hybrid_jax.structures.chain import exact, scaled
 from hybrid_jax.structures.chain.trellis import Layout, Trellis
 from hybrid_jax.structures.logspace import spoil
+
+
+def vouched_for(trellis: Trellis, axes: Layout, passed: scaled.Forward) -> tuple[Array, Array]:
+    """Alpha, less whatever the floor alone could have made, and whether it is then certified."""
+    back = scaled.backward(trellis, axes, passed)
+    return jnp.where(passed.alpha * back.beta > 2 * back.leak, passed.alpha, 0), back.certified
+
+
+def log_filter(trellis: Trellis, axes: Layout) -> Array:
+    """Normalised log alpha, in the layout.
+
+    Given the next label, the floor's share of any label's probability is below 2**-26.
+    """
+    passed = scaled.forward(trellis, axes)
+
+    def checked() -> Array:
+        real, certified = vouched_for(trellis, axes, passed)
+        return jax.lax.cond(
+            certified, lambda: jnp.log(real), lambda: axes.arrange(exact.forward(trellis).values)
+        )
+
+    plainly = scaled.plainly_certified(trellis, axes, passed)
+    return jax.lax.cond(plainly, lambda: jnp.log(passed.alpha), checked)
 
 
 def filtered(trellis: Trellis, axes: Layout) -> Float[Array, "batch positions labels"]:
@@ -29,7 +52,7 @@ def log_partition(trellis: Trellis, axes: Layout) -> Float[Array, " batch"]:
     """log Z, with no backward pass unless the forward one leaves a doubt."""
     passed = scaled.forward(trellis, axes)
     plainly = scaled.plainly_certified(trellis, axes, passed)
-    if without_fallback.value:
+    if is_hopeful():
         return spoil(passed.log_partition, ~plainly)
     certified = jax.lax.cond(
         plainly,
@@ -52,7 +75,7 @@ def attempt(trellis: Trellis, axes: Layout) -> tuple[scaled.Forward, scaled.Back
 def posterior(trellis: Trellis, axes: Layout) -> scaled.Posterior:
     """From the fast path for all examples, or for none."""
     passed, back = attempt(trellis, axes)
-    if without_fallback.value:
+    if is_hopeful():
         passed = passed._replace(log_partition=spoil(passed.log_partition, ~back.certified))
         return scaled.posterior(trellis, axes, passed, back).swapped()
     return jax.lax.cond(
