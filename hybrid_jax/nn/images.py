@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from hybrid_jax.nn import winograd
+from hybrid_jax.nn import layers, winograd
 from hybrid_jax.nn.layers import dense
 
 STRIDE = 4  # pixels to a heat map's cell
@@ -28,13 +28,12 @@ class _Convolution(nn.Module):
         kernel = self.param("kernel", nn.initializers.he_uniform(), shape)
         # An accelerator's library knows such methods itself. They need many channels and cells.
         large = x.shape[-1] >= 32 and math.prod(x.shape[:-1]) >= 64
-        if (self.size, self.stride) == (3, 1) and large and jax.default_backend() == "cpu":
+        plain_cpu = jax.default_backend() == "cpu" and not layers.in_bfloat16()
+        if (self.size, self.stride) == (3, 1) and large and plain_cpu:
             x = winograd.convolve(x, kernel)
         else:
             padding, layout = [(self.size // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
-            x = jax.lax.conv_general_dilated(
-                x, kernel, (self.stride,) * 2, padding, dimension_numbers=layout
-            )
+            x = layers.convolve(x, kernel, (self.stride,) * 2, padding, dimension_numbers=layout)
         if self.normalise:
             x = nn.GroupNorm(4, use_bias=False, use_scale=False)(x)
         gain = self.param("gain", nn.initializers.ones_init(), shape[-1:])

@@ -1,6 +1,7 @@
 """Small pieces that the other modules share, chosen to be quick to compile and to run."""
 
 import contextlib
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -16,6 +17,22 @@ fan_in_uniform = nn.initializers.lecun_uniform()
 def dense(features: int, name: str, *, use_bias: bool = True) -> nn.Dense:
     """An affine layer."""
     return nn.Dense(features, use_bias=use_bias, kernel_init=fan_in_uniform, name=name)
+
+
+def in_bfloat16() -> bool:
+    """Whether matrix products are asked for in bfloat16, as `train.precision` may do."""
+    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    return precision == jax.lax.DotAlgorithmPreset.BF16_BF16_F32.name
+
+
+def convolve(x: Array, kernel: Array, *arguments: Any, **options: Any) -> Array:
+    """`jax.lax.conv_general_dilated`, in bfloat16 whenever matrix products are.
+
+    JAX's setting for those names an algorithm, which its convolutions pass over in silence.
+    """
+    result = jnp.result_type(x, kernel)
+    x, kernel = (a.astype(jnp.bfloat16 if in_bfloat16() else result) for a in (x, kernel))
+    return jax.lax.conv_general_dilated(x, kernel, *arguments, **options).astype(result)
 
 
 class DenseWeights(nn.Module):

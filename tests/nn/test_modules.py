@@ -5,7 +5,8 @@ import pytest
 
 import hybrid_jax as hj
 from hybrid_jax import nn
-from hybrid_jax.nn import winograd
+from hybrid_jax.nn import layers, winograd
+from hybrid_jax.training.config import TrainConfig
 from tests.enumeration import close, normal
 
 KEY = jax.random.key(0)
@@ -130,6 +131,28 @@ def test_only_the_softmax_head_in_training_ignores_the_scheme(head, train, allow
     (features,) = normal(3, (2, 5))
     structure = HEADS[head].apply(randomised(HEADS[head], features), features, train=train)
     assert np.isfinite(hj.score(structure, np.array([[0, 2], [2, 2]]))).tolist() == [allowed] * 2
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_precision_of_training_reaches_every_convolution(precision):
+    (images,), resnet = normal(4, (1, 32, 32, 3)), nn.ResNet(32)
+    gradient = jax.jit(jax.grad(lambda p: resnet.apply(p, images)[-1].sum()))
+    params = jax.eval_shape(resnet.init, KEY, images)
+    with TrainConfig(precision=precision).products():
+        lowered = gradient.lower(params)
+    lines = [x for x in lowered.as_text().splitlines() if "stablehlo.convolution" in x]
+    assert {"bf16" in line for line in lines} == {precision == "bfloat16"}
+    # All 20 go forward and back, but the first has no gradient for the images.
+    assert precision == "float32" or len(lines) == 20 * 3 - 1
+    assert all(x.dtype == np.float32 for x in jax.tree.leaves(lowered.out_info))
+
+
+def test_a_convolution_in_bfloat16_is_near_the_one_in_float32():
+    x, kernel = normal(5, (1, 4, 9), (3, 4, 3))
+    plain = layers.convolve(x, kernel, (1,), "SAME")
+    with TrainConfig(precision="bfloat16").products():
+        rounded = layers.convolve(x, kernel, (1,), "SAME")
+    assert rounded.dtype == np.float32 and 0 < abs(rounded - plain).max() < 0.1
 
 
 @pytest.mark.parametrize("shape", [(3, 13, 18, 5), (1, 3, 4, 2)])
