@@ -16,6 +16,8 @@ jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+# These import Triton, and have no examples to run. See .ci/kernels.
+collect_ignore = ["hybrid_jax/structures/backends/triton", "tests/kernels/interpreter.py"]
 
 
 def pytest_addoption(parser):

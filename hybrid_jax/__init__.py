@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hybrid_jax.runs.load import load
     from hybrid_jax.runs.train import train
     from hybrid_jax.schemes import TagSet
-    from hybrid_jax.structures import emissions
+    from hybrid_jax.structures import backends, emissions
     from hybrid_jax.structures.chain import Chain, filtered, forward_backward
     from hybrid_jax.structures.combination import combine
     from hybrid_jax.structures.coupled import CoupledChains
@@ -53,6 +53,7 @@ __version__ = "0.4.0"
 _MODULES = {
     name: name for name in ("estimators", "losses", "mbr", "nn", "plots", "pretrained", "tasks")
 } | {
+    "backends": "structures.backends",
     "emissions": "structures.emissions",
     "speech_graphs": "structures.state_graph.speech",
 }

@@ -187,6 +187,22 @@ def sweep(config: Config, changes: Changes = None, out: Out = None) -> None:
     _print([sweep.sweep(plan, runs, out)])
 
 
+@app.command()
+def check(
+    small: Annotated[
+        bool, typer.Option("--small", help="Use tiny arrays, whose times mean little.")
+    ] = False,
+) -> None:
+    """Compare every back end with the reference on this machine's devices, and time them."""
+    process.tune()
+    from hybrid_jax.runs import check, trials
+
+    outcomes = list(check.check(trials.trials(small=small)))
+    _print([check.report(outcomes)])
+    if not all(outcome.agrees for outcome in outcomes):
+        raise typer.Exit(1)
+
+
 @app.command(name="list")
 def list_() -> None:
     """List the shipped configs, sweeps and datasets."""

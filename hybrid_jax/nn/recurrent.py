@@ -11,7 +11,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Shaped
 
 from hybrid_jax.nn.layers import DenseWeights, dropout, fan_in_uniform, without_padding
+from hybrid_jax.structures import backends
 from hybrid_jax.structures.arrays import shifted
+from hybrid_jax.structures.backends.derivatives import keeping_its_rule
+from hybrid_jax.structures.backends.dispatch import has_own, own_or
 
 # (tanh of the gates, memory) -> (output, memory). One tanh over all the gates is the fastest
 # kernel, and serves for the others too: sigmoid(x) = (tanh(x / 2) + 1) / 2.
@@ -34,44 +37,36 @@ class _Weights(NamedTuple):
     recurrent: Float[Array, "hidden gates"]
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _recur(
-    cell: Cell,
-    reverse: bool,
-    x: Float[Array, "positions rows features"],
-    weights: _Weights,
-    continues: Bool[Array, "positions rows 1"],
-) -> Float[Array, "positions rows hidden"]:
-    """Run the cell along the inputs. The state is reset wherever `continues` is False.
+def _forward_loop(
+    cell: Cell, reverse: bool, projected: Array, bias: Array, recurrent: Array, continues: Array
+) -> tuple[Array, list[Array], Array]:
+    """At each position: the output, the gates, and the memory that the step started from."""
 
-    The derivative is written out so that the loop keeps only the gates, and the weights' gradient
-    is one large product after it instead of a small one at each step.
-    """
-    return _recur_forward(cell, reverse, x, weights, continues)[0]
-
-
-def _recur_forward(
-    cell: Cell, reverse: bool, x: Array, weights: _Weights, continues: Array
-) -> tuple[Array, Any]:
     def step(state: Any, here: Any) -> tuple[Any, Any]:
         projected, goes_on = here
         output, memory = (jnp.where(goes_on, x, 0) for x in state)
-        joined = jnp.tanh(projected + weights.bias[None] + output @ weights.recurrent)
+        joined = jnp.tanh(projected + bias[None] + output @ recurrent)
         # Kept apart, because XLA does not vectorise a slice of a scanned array's slice.
         gates = jnp.split(joined, joined.shape[1] // output.shape[1], 1)
         state = cell(gates, memory)
         return state, (state[0], gates, memory)
 
-    projected = x @ weights.kernel
-    zeros = jnp.zeros_like(projected[0, :, : len(weights.recurrent)])
-    _, kept = jax.lax.scan(step, (zeros, zeros), (projected, continues), reverse=reverse)
-    return kept[0], (x, *kept, weights, continues)
+    zeros = jnp.zeros_like(projected[0, :, : len(recurrent)])
+    return jax.lax.scan(step, (zeros, zeros), (projected, continues), reverse=reverse)[1]
 
 
-def _recur_backward(cell: Cell, reverse: bool, kept: Any, d_outputs: Array) -> tuple:
-    x, outputs, gates, memories, weights, continues = kept
+def _backward_loop(
+    cell: Cell,
+    reverse: bool,
+    gates: list[Array],
+    memories: Array,
+    d_outputs: Array,
+    recurrent: Array,
+    continues: Array,
+) -> Float[Array, "positions rows gates"]:
+    """The gradient of what goes into the gates."""
     # The barrier stops XLA from folding the transpose into each step's product, which is slower.
-    transposed = jax.lax.optimization_barrier(weights.recurrent.T)
+    transposed = jax.lax.optimization_barrier(recurrent.T)
 
     def step(d_state: Any, here: Any) -> tuple[Any, Array]:
         gates, memory, goes_on, d_output = here
@@ -80,15 +75,75 @@ def _recur_backward(cell: Cell, reverse: bool, kept: Any, d_outputs: Array) -> t
         d_state = tuple(jnp.where(goes_on, x, 0) for x in (d_gates @ transposed, d_memory))
         return d_state, d_gates
 
-    zeros, inputs = jnp.zeros_like(outputs[0]), (gates, memories, continues, d_outputs)
-    _, d_gates = jax.lax.scan(step, (zeros, zeros), inputs, reverse=not reverse)
-    previous = jnp.where(continues, shifted(outputs, 1 if reverse else -1, 0), 0)
-    sources = jnp.concatenate([x, jnp.ones_like(x[..., :1]), previous], -1)
-    kernel, bias, recurrent = jnp.split(
-        jnp.einsum("trf,trg->fg", sources, d_gates), [x.shape[-1], x.shape[-1] + 1]
-    )
-    gradients = d_gates @ weights.kernel.T, _Weights(kernel, bias[0], recurrent)
-    return *jax.tree.map(lambda d, given: d.astype(given.dtype), gradients, (x, weights)), None
+    zeros, inputs = jnp.zeros_like(memories[0]), (gates, memories, continues, d_outputs)
+    return jax.lax.scan(step, (zeros, zeros), inputs, reverse=not reverse)[1]
+
+
+def _each_way(loop: Callable[..., Any], task: str, cell: Cell, backend: str) -> Callable[..., Any]:
+    """The loop for lists with an entry for each direction, by the back end's kernel if any."""
+
+    def plain(*lists: list[Any]) -> list[Any]:
+        return [loop(cell, way == 1, *x) for way, x in enumerate(zip(*lists, strict=True))]
+
+    if not has_own(task, backend):
+        return plain
+
+    # A kernel can be neither mapped nor differentiated, so both fall to the plain loop.
+    kernel = jax.custom_batching.custom_vmap(own_or(plain, task, backend))
+
+    @kernel.def_vmap
+    def mapped(size: int, varies: list[Any], *lists: list[Any]) -> tuple[Any, Any]:
+        result = jax.vmap(plain, jax.tree.map(lambda x: 0 if x else None, tuple(varies)))(*lists)
+        return result, jax.tree.map(lambda _: True, result)
+
+    guarded = jax.custom_jvp(lambda *lists: kernel(*lists))
+    guarded.defjvp(partial(jax.jvp, plain))
+    return keeping_its_rule(guarded)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _recur(
+    cell: Cell,
+    backend: str,
+    x: Float[Array, "positions rows features"],
+    weights: list[_Weights],
+    continues: list[Bool[Array, "positions rows 1"]],
+) -> list[Float[Array, "positions rows hidden"]]:
+    """Run the cell along the inputs, and with a second entry in the lists also from the end.
+
+    The state is reset wherever `continues` is False. The derivative is written out so that the loop
+    keeps only the gates, and the weights' gradient is one large product after it instead of a small
+    one at each step.
+    """
+    return _recur_forward(cell, backend, x, weights, continues)[0]
+
+
+def _recur_forward(
+    cell: Cell, backend: str, x: Array, weights: list[_Weights], continues: list[Array]
+) -> tuple[list[Array], Any]:
+    kernels, biases, recurrent = map(list, zip(*weights, strict=True))
+    loop = _each_way(_forward_loop, "lstm_forward", cell, backend)
+    kept = loop([x @ kernel for kernel in kernels], biases, recurrent, continues)
+    outputs, gates, memories = map(list, zip(*kept, strict=True))
+    return outputs, (x, outputs, gates, memories, weights, continues)
+
+
+def _recur_backward(cell: Cell, backend: str, kept: Any, d_outputs: list[Array]) -> tuple:
+    x, outputs, gates, memories, weights, continues = kept
+    loop = _each_way(_backward_loop, "lstm_backward", cell, backend)
+    changes = loop(gates, memories, d_outputs, [w.recurrent for w in weights], continues)
+    d_x, d_weights = 0, []
+    for way, d_gates in enumerate(changes):
+        previous = jnp.where(continues[way], shifted(outputs[way], 1 if way else -1, 0), 0)
+        sources = jnp.concatenate([x, jnp.ones_like(x[..., :1]), previous], -1)
+        kernel, bias, recurrent = jnp.split(
+            jnp.einsum("trf,trg->fg", sources, d_gates), [x.shape[-1], x.shape[-1] + 1]
+        )
+        d_x += d_gates @ weights[way].kernel.T
+        d_weights.append(_Weights(kernel, bias[0], recurrent))
+    return *jax.tree.map(
+        lambda d, given: d.astype(given.dtype), (d_x, d_weights), (x, weights)
+    ), None
 
 
 _recur.defvjp(_recur_forward, _recur_backward)
@@ -117,23 +172,27 @@ class RNN(nn.Module):
         slopes = np.repeat(np.array(self.slopes, np.float32), self.hidden)[None]
         x = without_padding(x, segments).reshape(-1, *x.shape[-2:]).swapaxes(0, 1)
         ids = segments.reshape(-1, shape[-1]).T[..., None]
+        backend = backends.chosen() if isinstance(self, LSTM) else "reference"
         for layer in range(self.layers):
-            outputs = []
+            weights, continues = [], []
             for reverse in (False, True)[: 1 + self.bidirectional]:
                 name = f"{'backward' if reverse else 'forward'}_{layer}"
                 kernel, bias = DenseWeights(name=f"{name}_input")(x.shape[-1], width)
                 recurrent = self.param(
                     f"{name}_recurrent", fan_in_uniform, (self.hidden, width), jnp.float32
                 )
-                weights = _Weights(kernel * slopes, bias * slopes[0], recurrent * slopes)
-                continues = (shifted(ids, 1 if reverse else -1, 0) == ids) & (ids != 0)
-                outputs.append(_recur(type(self).cell, reverse, x, weights, continues))
+                weights.append(_Weights(kernel * slopes, bias * slopes[0], recurrent * slopes))
+                continues.append((shifted(ids, 1 if reverse else -1, 0) == ids) & (ids != 0))
+            outputs = _recur(type(self).cell, backend, x, weights, continues)
             x = dropout(self, jnp.concatenate(outputs, -1), self.dropout, train, rows=1)
         return without_padding(x.swapaxes(0, 1).reshape(*shape, -1), segments)
 
 
 class LSTM(RNN):
-    """Long short-term memory with a forget gate and no peepholes, in PyTorch's order of gates."""
+    """Long short-term memory with a forget gate and no peepholes, in PyTorch's order of gates.
+
+    On the back end "triton" each layer's loop is one GPU kernel (see docs/gpu.md).
+    """
 
     slopes: ClassVar[tuple[float, ...]] = (0.5, 0.5, 1.0, 0.5)
     cell: ClassVar[Cell] = _lstm_cell

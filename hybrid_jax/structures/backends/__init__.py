@@ -13,6 +13,7 @@ problem that it does not take, the task falls to `reference`, which does them al
 | `chain_top_k` | the same, and `k=` | labels [batch, k, positions] |
 | `chain_sample` | the same, and uniforms [batch, n, positions] | labels [batch, n, positions] |
 | `chain_filtered` | the same | normalised alpha [batch, positions, labels] |
+| `chain_counts` | `chain.edges.Edges` | expected counts [batch, 1, labels, labels] |
 | `graph_log_partition` | `state_graph.recursion.Paths` | log Z |
 | `graph_gradient` | the same | log Z, and {"scores": its gradient} |
 | `graph_argmax` | the same | states [batch, frames] |
@@ -33,6 +34,10 @@ and with the edges' marginals. `parallel` is the shortest example.
 A back end is never differentiated. The first derivative is built from the `_posterior` and
 `_gradient` tasks, and all others come from the reference (see `derivatives`). Nor is it mapped:
 `vmap`'s axis joins the batch, or else the reference runs, unless the module sets `MAPPABLE = True`.
+
+A back end may also have its own version of three functions that are not tasks, which their callers
+get from `dispatch.own_or`: `edge_expectation` (see `chain.exact`), which is differentiated, and
+`lstm_forward` and `lstm_backward` (see `nn.recurrent`).
 
 `use(name)` chooses a back end for a block of code, and the environment variable
 HYBRID_JAX_BACKEND for a process. The default, "auto", takes the one that `choice.AUTOMATIC` gives

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import importlib.util
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,7 +14,7 @@ import jax
 
 from hybrid_jax.errors import UserError, choices
 
-NAMES = ("reference", "cpu", "parallel")
+NAMES = ("reference", "cpu", "parallel", "triton")
 AUTOMATIC = {"cpu": "cpu"}  # from platform to back end; any other platform takes the reference
 
 _HOPEFUL = ContextVar("hopeful", default=False)
@@ -74,6 +75,21 @@ def chosen() -> str:
     return given or _known(os.environ.get(variable) or "auto", variable)
 
 
+def obstacle(name: str, platform: str) -> str | None:
+    """Why a back end cannot run on a platform such as "cpu" or "gpu", or None if it can."""
+    if name == "cpu" and platform != "cpu":
+        return "it is for CPUs"
+    if name == "triton":
+        interpreted = os.environ.get("TRITON_INTERPRET") == "1"
+        if not importlib.util.find_spec("triton" if interpreted else "jax_triton"):
+            return "it needs Python 3.12 or later on Linux, and pip install 'hybrid-jax[cuda]'"
+        if platform != "gpu" and not interpreted:
+            return "it needs an NVIDIA GPU"
+    return None
+
+
 def module(name: str) -> ModuleType:
     """A back end, which is imported only now."""
+    if name == "triton" and (reason := obstacle(name, jax.default_backend())):
+        raise UserError(f"The back end {name!r} cannot run here: {reason}.")
     return importlib.import_module(f"{__package__}.{name}")

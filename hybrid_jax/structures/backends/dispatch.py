@@ -1,5 +1,6 @@
 """Running a task on the chosen back end, under `vmap` too."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -39,6 +40,25 @@ def run(task: str, problem: Any, *arrays: Array, backend: str | None = None, **o
     return call(problem, *arrays)
 
 
+def has_own(name: str, backend: str) -> bool:
+    """Whether a back end has a function of this name; for "auto", on any platform."""
+    backends = choice.AUTOMATIC.values() if backend == "auto" else [backend]
+    return any(hasattr(choice.module(x), name) for x in backends)
+
+
+def own_or(plain: Callable[..., Any], name: str, backend: str) -> Callable[..., Any]:
+    """A back end's own version of a function, with `plain` for whatever that does not take."""
+    if not has_own(name, backend):
+        return plain
+
+    def on(backend: str, *inputs: Any) -> PyTree:
+        own = getattr(choice.module(backend), name, None)
+        result = own(*inputs) if own else None
+        return plain(*inputs) if result is None else result
+
+    return partial(_chosen, on, backend)
+
+
 def _on_platform(task: str, name: str, options: dict[str, int], mapped: bool, *inputs: Any) -> Any:
     def on(name: str, *inputs: Any) -> PyTree:
         backend, result = choice.module(name), None
@@ -46,6 +66,11 @@ def _on_platform(task: str, name: str, options: dict[str, int], mapped: bool, *i
             result = getattr(backend, task)(*inputs, **options)
         return on("reference", *inputs) if result is None else result
 
+    return _chosen(on, name, *inputs)
+
+
+def _chosen(on: Callable[..., PyTree], name: str, *inputs: Any) -> PyTree:
+    """`on(name, *inputs)`, where "auto" gives way to the platform's back end."""
     if name != "auto":
         return on(name, *inputs)
     own = {platform: partial(on, name) for platform, name in choice.AUTOMATIC.items()}

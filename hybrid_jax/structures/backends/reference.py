@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from hybrid_jax.structures import lattice, segments
-from hybrid_jax.structures.chain import sampling, sums, viterbi
+from hybrid_jax.structures.chain import edges, sampling, sums, viterbi
 from hybrid_jax.structures.chain.trellis import Layout
 from hybrid_jax.structures.state_graph import recursion as graph
 
@@ -28,6 +28,7 @@ def with_gradient(
 chain_log_partition = partial(sums.log_partition, axes=Layout())
 chain_posterior = partial(sums.posterior, axes=Layout())
 chain_filtered = partial(sums.filtered, axes=Layout())
+chain_counts = edges.counts
 chain_argmax = partial(viterbi.argmax, axes=Layout())
 chain_top_k = partial(viterbi.top_k, axes=Layout())
 chain_sample = partial(sampling.sample, axes=Layout())

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from hybrid_jax.structures import backends
 from hybrid_jax.structures.backends.derivatives import keeping_its_rule
+from hybrid_jax.structures.backends.dispatch import own_or
 from hybrid_jax.structures.chain import exact, scaled, sums
 from hybrid_jax.structures.chain.scaled import Posterior
 from hybrid_jax.structures.chain.trellis import Layout, Trellis
@@ -35,18 +36,21 @@ def _log_partition_jvp(
             there = jnp.take_along_axis(result.marginals, marks.argmax(1)[:, None, None], 1)
             tangent += jnp.where(marks.any(1), (there[:, 0] * values).sum(1), 0)
     if not isinstance(change.pairwise, SymbolicZero):
-        tangent += _edge_expectation(trellis, result, change.pairwise)
+        tangent += _edge_expectation(backend, trellis, result, change.pairwise)
     return result.log_partition, tangent
 
 
-def _edge_expectation(trellis: Trellis, result: Posterior, values: Array) -> Float[Array, " batch"]:
+def _edge_expectation(
+    backend: str, trellis: Trellis, result: Posterior, values: Array
+) -> Float[Array, " batch"]:
     """The expected sum of `values`, shaped like `pairwise`, along the path."""
     if result.counts is not None and len(values) == 1:
         return jnp.matmul(jax.lax.collapse(result.counts, 1), values.ravel(), precision="highest")
     if result.counts is not None:
         return (result.counts * values).sum((1, 2, 3))
     # As checkpoints, the two branches keep the same arrays for the gradient, and none is copied.
-    fast, slow = (jax.checkpoint(x.edge_expectation, prevent_cse=False) for x in (scaled, exact))
+    branches = scaled.edge_expectation, own_or(exact.edge_expectation, "edge_expectation", backend)
+    fast, slow = (jax.checkpoint(x, prevent_cse=False) for x in branches)
     by_time = result.swapped()
     arguments = trellis, by_time.sources, by_time.targets, values
     return jax.lax.cond(everywhere(result.is_scaled), fast, slow, *arguments)
