@@ -143,7 +143,11 @@ def float64():
 
 
 def test_float64_is_kept(float64):
-    every = trials.chain(4, 5, 3) + trials.state_graph(4, 5, 6) + trials.alignments(4, 5, 2, 3)
+    every = (
+        trials.chain(4, 5, 3, troubled=True)
+        + trials.state_graph(4, 5, 6)
+        + trials.alignments(4, 5, 2, 3)
+    )
     for trial in every:
         arrays = jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, trial.arrays)
         kernels = 1 if trial.task == "graph_log_partition" else 2
