@@ -57,6 +57,8 @@ Rivals = dict[str, Callable[[], Any]]
 def ours(function: Callable[..., Any], *arrays: Any) -> Rivals:
     """The function, compiled at its first call for each back end."""
 
+    hj.backends.use("auto")  # were its first call inside a trace, that would be compiled twice
+
     def on(backend: str, *arrays: Any) -> Any:
         with hj.backends.use(backend):
             return function(*arrays)

@@ -156,8 +156,8 @@ def trials(*, small: bool = False) -> list[Trial]:
         return structures + alignments(4, 6, 2, 3) + lstm(2, 4, 3)
     return [
         *chain(32, 50, 23),
-        *chain(4, 500, 65),
-        *chain(8, 100, 9, troubled=True),
+        *chain(2, 40, 65),
+        *chain(4, 500, 9, troubled=True),
         *state_graph(16, 300, 300),
         *semi_markov(16, 50, 8, 5),
         *alignments(16, 200, 40, 30),
