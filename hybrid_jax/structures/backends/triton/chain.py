@@ -210,7 +210,7 @@ def chain_posterior(trellis: Trellis) -> Posterior | None:
     targets = jnp.where(trellis.linked()[:, 1:, None], marginals[:, 1:], 0)
     common = exact.log_partition(trellis, alpha), jnp.zeros(len(marginals), bool), marginals
     if keeps_counts(trellis):
-        counts = chain_counts(Edges(sources, targets, trellis.pairwise))
+        counts = chain_counts(Edges(sources, targets, trellis.pairwise))  # type: ignore[call-arg]
         return Posterior(*common, None, None, counts)
     return Posterior(*common, sources, targets)
 
@@ -255,7 +255,8 @@ def edge_expectation(
         terms = sources[..., None] + _without_offset(tables, (2, 3))[0]
         counts = logspace.softmax(terms, 2) * targets[:, :, None]
     elif tables.shape[1] == 1 and _fits(sources):
-        counts = differentiable("chain_counts", "triton", Edges(sources, targets, tables))
+        edges = Edges(sources, targets, tables)  # type: ignore[call-arg]
+        counts = differentiable("chain_counts", "triton", edges)
     else:
         return None
     return (counts * values).sum((1, 2, 3))

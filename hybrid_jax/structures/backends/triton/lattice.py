@@ -4,6 +4,8 @@ The way forward keeps each arc's share of the cell that it enters. The way back 
 probability of each cell to its two arcs in those shares, and that is the gradient.
 """
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 import triton
 import triton.language as tl
@@ -107,7 +109,7 @@ def _launch(
     kernel: triton.JITFunction,
     lattice: Lattice,
     inputs: tuple[Array, ...],
-    shapes: list[tuple[int, ...]],
+    shapes: Sequence[tuple[int, ...]],
     **options: bool,
 ) -> tuple[Array, ...]:
     batch, length, places = lattice.blanks.shape
