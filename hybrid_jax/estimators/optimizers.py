@@ -60,8 +60,8 @@ def newton(damping: float = 0.01) -> optax.GradientTransformation:
     Returns:
         An optimiser with a line search, for `minimize` or `fit_loglinear`.
 
-    >>> minimize(lambda x: (x - 3) ** 2, 0.0, newton()).params.round(3)
-    Array(3., dtype=float32)
+    >>> round(float(minimize(lambda x: (x - 3) ** 2, 0.0, newton()).params), 3)
+    3.0
     """
 
     def solve(product: Callable[[Array], Array], slope: Array) -> Array:
@@ -90,8 +90,8 @@ def conjugate_gradient(products: int = 30, damping: float = 0.01) -> optax.Gradi
     Returns:
         An optimiser with a line search, for `minimize` or `fit_loglinear`.
 
-    >>> minimize(lambda x: (x - 3) ** 2, 0.0, conjugate_gradient()).params.round(3)
-    Array(3., dtype=float32)
+    >>> round(float(minimize(lambda x: (x - 3) ** 2, 0.0, conjugate_gradient()).params), 3)
+    3.0
     """
 
     def solve(product: Callable[[Array], Array], slope: Array) -> Array:
@@ -112,8 +112,8 @@ def lbfgs(memory: int = 10) -> optax.GradientTransformation:
     Returns:
         An optimiser with a line search, for `minimize` or `fit_loglinear`.
 
-    >>> minimize(lambda x: (x - 3) ** 2, 0.0, lbfgs(5)).params.round(3)
-    Array(3., dtype=float32)
+    >>> round(float(minimize(lambda x: (x - 3) ** 2, 0.0, lbfgs(5)).params), 3)
+    3.0
     """
     return optax.lbfgs(memory_size=memory)
 
@@ -128,8 +128,8 @@ def momentum(learning_rate: float, decay: float = 0.9) -> optax.GradientTransfor
     Returns:
         An optimiser for `minimize` or `fit_loglinear`.
 
-    >>> minimize(lambda x: (x - 3) ** 2, 0.0, momentum(0.2, 0.3)).params.round(3)
-    Array(3., dtype=float32)
+    >>> round(float(minimize(lambda x: (x - 3) ** 2, 0.0, momentum(0.2, 0.3)).params), 3)
+    3.0
     """
     return optax.sgd(learning_rate, decay)
 

@@ -50,7 +50,10 @@ class TaskConfig(Section, abc.ABC):
         lt=2**32,
         description="The random seed for the first weights, dropout and the order of batches.",
     )
-    train: TrainConfig = ExampleTraining()
+    if TYPE_CHECKING:  # a subclass may take any kind of `TrainConfig`
+        train: TrainConfig
+    else:
+        train: ExampleTraining = ExampleTraining()
     data: Sources = Sources()
     decoder: str | None = Field(
         None, description="The decoder for selection, metrics.json and `predict`."

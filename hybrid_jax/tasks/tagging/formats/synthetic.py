@@ -10,6 +10,7 @@ from pydantic import Field, PositiveInt
 
 from hybrid_jax import mbr
 from hybrid_jax.data import metrics
+from hybrid_jax.data.raw import conventions
 from hybrid_jax.errors import UserError
 from hybrid_jax.estimators import count_hmm
 from hybrid_jax.structures.chain import Chain
@@ -157,6 +158,9 @@ class SyntheticConfig(TextConfig):
         """The model that the sentences come from."""
         source = self.data.source
         return counted(TextConfig(data=source).split("train")) if source else built_in()
+
+    def _conventions(self, examples: list[Example]) -> conventions.Conventions:
+        return conventions.learn(list(map(self.words, examples)), [], cuts=True)
 
     def split(self, name: Split) -> list[Example]:
         for key in ("dataset", name):
