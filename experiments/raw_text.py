@@ -98,7 +98,9 @@ def rate(model: hj.Model, sentences: list[Sentence]) -> None:
         "raw": "".join(" ".join(x) + "\n\n" for x in documents(sentences)),
     }
     words = sum(len(x.words) for x in sentences)
-    rounds = [(4, "columns"), (4, "raw")] * 3 + [(32, "raw")]  # the first two compile
+    rounds = (
+        [(4, "columns")] * 3 + [(4, "raw")] * 3 + [(16, "raw"), (48, "raw")]
+    )  # the first of each compiles
     with tempfile.TemporaryDirectory() as folder:
         for copies, format in rounds:
             path = Path(folder) / "text"

@@ -26,6 +26,7 @@ from hybrid_jax.tasks.protocol import Answer, Record, json_line, rounded
 from hybrid_jax.tasks.runner import Runner
 from hybrid_jax.tasks.tagging import spans
 from hybrid_jax.tasks.tagging.formats.reading import answered
+from hybrid_jax.tasks.tagging.regrouped import Regrouped, shared_tables
 from hybrid_jax.tasks.tagging.task import Tagger
 
 if TYPE_CHECKING:
@@ -158,17 +159,29 @@ class TextTagger(Tagger):
         )
         restricted, plain = opens.any(), len(self.columns.with_spans) < len(self.columns)
 
+        tables: list[Any] = []
+
         def query(structure: Structure, pack: Pack) -> Answer:
             if restricted:
                 allowed = self._allowed(opens[pack.items_by_sequence()])
                 structure = self.apply("fixed", queries.restrict, structure, allowed)
             answer = self.decode(structure, decoder)
+            if not plain and (own := shared_tables(structure)):
+                tables[:] = own
+                return answer | {"unary": structure.unary}  # type: ignore[attr-defined]
             found = spans.probabilities(self.apply, self.columns, structure, answer["labels"])
             return (
                 answer | {"spans": found} | (self._confidence(structure, answer) if plain else {})
             )
 
-        return [self._found(*pair) for pair in runner.run(runner.batches(examples), query)]
+        pairs = runner.run(runner.batches(examples), query)
+        if tables:
+            self._regrouped.add_spans([answer for _, answer in pairs], tables)
+        return [self._found(*pair) for pair in pairs]
+
+    @cached_property
+    def _regrouped(self) -> Regrouped:
+        return Regrouped(self.columns[0].tags)
 
     def _allowed(self, opens: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """[..., labels]: where `opens` is set, only the tags that do not continue a span."""
