@@ -90,7 +90,7 @@ def _joint(text: str, at: int) -> tuple[str, tuple[int, ...]] | None:
     category = unicodedata.category(mark)
     if not (category[0] == "P" or category in ("Sm", "Sc")):
         return None
-    third, second, before = text[max(at - 3, 0) : at].rjust(3)
+    third, second, before = list(text[max(at - 3, 0) : at].rjust(3))
     left, right = _kind(before), _kind(after)
     if left and right and not unicodedata.category(after).startswith("M"):
         return left + mark + right, (at, at + 1)

@@ -95,10 +95,10 @@ class Splitter:
         for passage in passages(stream):
             counted = 0
             for start, end in self._extents(passage):
-                for first, last, *tokens in self._parts(passage, start, end):
+                for first, last, tokens, starts, ends in self._parts(passage, start, end):
                     line += _line_breaks(passage[counted:first])
                     counted = first
-                    yield Sentence(passage[first:last], offset + first, line, *tokens)
+                    yield Sentence(passage[first:last], offset + first, line, tokens, starts, ends)
             offset, line = offset + len(passage), line + _line_breaks(passage[counted:])
 
     def apart(self, sentence: Sentence) -> list[int]:
@@ -133,7 +133,7 @@ class Splitter:
         self, passage: str, start: int, end: int
     ) -> Iterator[tuple[int, int, list[str], list[int], list[int]]]:
         """A sentence's extent with no space around it, and its tokens; if it is long, in parts."""
-        tokens, starts, ends = [], [], []
+        tokens, starts, ends = list[str](), list[int](), list[int]()
         spaces, chunks = self.conventions.spaces, list(_CHUNK.finditer(passage, start, end))
         for chunk in chunks:
             text, at = chunk[0], chunk.start()
