@@ -1,5 +1,5 @@
 # Collobert et al. 2011 on CoNLL-2000: two networks under two likelihoods, and a BiLSTM-CRF.
-base: tagger
+base: bilstm-crf
 metrics: [f1]
 common:
   data: {dataset: conll2000, dev_fraction: 0.05}

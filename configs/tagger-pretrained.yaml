@@ -1,5 +1,5 @@
 # `tagger` over a frozen encoder, by default English: give embedding.pretrained.name for another.
-extends: tagger
+extends: bilstm-crf
 embedding:
   kind: dense
   pretrained: {name: FacebookAI/roberta-base, layers: 9, averaged: 4}

@@ -1,7 +1,5 @@
-# A BiLSTM-CRF for your own files: give data.train=FILE, and optionally data.dev and data.test.
-task: text
-seed: 0
-encoder: {kind: lstm}
-head: {kind: crf}
-train:
-  epochs: null  # chosen from the size of the data
+# A BiLSTM-CRF pooled with a log-linear CRF: give data.train=FILE, and optionally data.dev and data.test.
+extends: bilstm-crf
+embedding: {kind: dense, affixes: 5, word_dropout: 0.2}
+sparse: {dropout: 0.3}
+train: {steps: 1200, average: 0.2}

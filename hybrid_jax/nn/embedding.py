@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from hybrid_jax.nn.layers import DenseWeights, dropout, uniform
+from hybrid_jax.nn.layers import DenseWeights, dropout, sum_of_rows, uniform
 from hybrid_jax.structures.arrays import shifted, with_rank
+
+_AFFIX_WEIGHT = 0.5  # a word has about ten affixes, which together would drown its own embedding
 
 
 class Subwords(NamedTuple):
@@ -32,6 +34,7 @@ class Tokens(NamedTuple):
     characters: Int[Array | np.ndarray, "spellings length"] | None = None
     vectors: Float[Array | np.ndarray, "*rows positions size"] | None = None  # used as they are
     subwords: Subwords | None = None
+    affixes: Int[Array | np.ndarray, "*rows positions kinds"] | None = None
 
 
 def _embed(size: int, features: int, name: str) -> nn.Embed:
@@ -65,6 +68,11 @@ class TokenEmbedding(nn.Module):
     """The parts of a token, embedded and side by side.
 
     In training, `word_dropout` replaces words by the unknown word, which is how that is learned.
+    The same share of the affixes is left out.
+
+    `affixes` is the size of a table whose rows `tokens.affixes` adds to each word's embedding.
+    `standard` has a mean and a scale for each output of the `pretrained` encoder. With it, the
+    encoder takes the place of frozen vectors of its own that were standardised so.
     """
 
     vocabulary: int
@@ -75,6 +83,8 @@ class TokenEmbedding(nn.Module):
     word_dropout: float = 0.0
     dropout: float = 0.0
     pretrained: nn.Module | None = None
+    affixes: int = 0
+    standard: tuple[tuple[float, ...], tuple[float, ...]] | None = None
 
     @nn.compact
     def __call__(
@@ -86,6 +96,12 @@ class TokenEmbedding(nn.Module):
             dropped = uniform(self.make_rng("dropout"), words.shape) < self.word_dropout
             words = jnp.where(dropped, 0, words)
         parts = [_embed(self.vocabulary, self.size, "words")(words)] if self.size else []
+        if self.affixes:
+            if tokens.affixes is None or not self.size:
+                raise ValueError("affixes needs tokens.affixes, and a size above 0.")
+            table = jnp.asarray(_embed(self.affixes, self.size, "affixes").embedding)
+            affixes = sum_of_rows(self, table, tokens.affixes, self.word_dropout, train)
+            parts[0] += _AFFIX_WEIGHT * affixes
         if self.characters is not None:
             if tokens.characters is None or tokens.spellings is None:
                 raise ValueError("A character CNN needs tokens.characters and tokens.spellings.")
@@ -95,12 +111,16 @@ class TokenEmbedding(nn.Module):
                 raise ValueError("feature_vocabularies needs tokens.features.")
             embed = _embed(size, self.feature_size, f"feature_{column}")
             parts.append(embed(tokens.features[..., column]))
-        if tokens.vectors is not None:
-            parts.append(tokens.vectors)
+        last = [] if tokens.vectors is None else [tokens.vectors]
         if self.pretrained is not None:
             if tokens.subwords is None:
                 raise ValueError("A pretrained encoder needs tokens.subwords.")
             subwords, segments, firsts = tokens.subwords
             encoded = self.pretrained(subwords, segments, train=train)
-            parts.append(encoded.reshape(subwords.size, -1)[firsts])
-        return dropout(self, jnp.concatenate(parts, -1), self.dropout, train)
+            encoded = encoded.reshape(subwords.size, -1)[firsts]
+            if self.standard is None:
+                last.append(encoded)
+            else:
+                mean, scale = (with_rank(jnp.array(x), encoded.ndim) for x in self.standard)
+                last.insert(0, (encoded - mean) / scale)
+        return dropout(self, jnp.concatenate([*parts, *last], -1), self.dropout, train)

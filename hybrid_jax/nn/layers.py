@@ -1,12 +1,13 @@
 """Small pieces that the other modules share, chosen to be quick to compile and to run."""
 
 import contextlib
+import functools
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, Float, Int
 
 AXIS = "parts"  # of the devices that share a batch
 
@@ -68,6 +69,23 @@ def dropout(module: nn.Module, x: Array, rate: float, train: bool, rows: int = 0
     noise = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(shape[0], -1)[:, :size]
     noise = jnp.moveaxis(noise.reshape(shape), 0, rows)
     return jnp.where(noise >= cut, x * (256 / (256 - cut)), 0)
+
+
+def sum_of_rows(
+    module: nn.Module,
+    table: Float[Array, "entries size"],
+    chosen: Int[ArrayLike, "*rows positions terms"],
+    rate: float = 0.0,
+    train: bool = False,
+) -> Float[Array, "*rows positions size"]:
+    """For each position, the sum of some rows of a table. Dropout leaves out whole terms."""
+    terms = table.at[jnp.moveaxis(chosen, -1, 0)].get(mode="promise_in_bounds")
+    if train and rate:
+        kept = dropout(module, jnp.ones(jnp.shape(chosen), table.dtype), rate, train)
+        # Without the barrier, XLA compiles the random generator again for each term.
+        terms *= jax.lax.optimization_barrier(jnp.moveaxis(kept, -1, 0))[..., None]
+    # Written out, because a CPU's reduction over this axis takes most of a step.
+    return functools.reduce(jnp.add, jnp.unstack(terms))
 
 
 def uniform(key: Array, shape: tuple[int, ...]) -> Array:

@@ -1,12 +1,13 @@
 """The unary scores of a log-linear model: a sum of weights, one for each active feature."""
 
-import functools
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
+
+from hybrid_jax.nn.layers import sum_of_rows
 
 
 class SparseFeatures(NamedTuple):
@@ -23,10 +24,14 @@ class SparseFeatures(NamedTuple):
 
 
 class SparseScores(nn.Module):
-    """Only the pairs of a feature and a label that are listed have a weight."""
+    """Only the pairs of a feature and a label that are listed have a weight.
+
+    In training, `dropout` is the share of each position's features that are hidden.
+    """
 
     pairs: int
     labels: int
+    dropout: float = 0.0
 
     @nn.compact
     def __call__(
@@ -37,6 +42,4 @@ class SparseScores(nn.Module):
         table = table.at[inputs.cells].add(
             weights[inputs.weights], mode="drop", unique_indices=True, indices_are_sorted=True
         )
-        rows = table.reshape(-1, self.labels).at[jnp.moveaxis(inputs.active, -1, 0)]
-        # Written out, because a CPU's reduction over this axis takes most of a step.
-        return functools.reduce(jnp.add, jnp.unstack(rows.get(mode="promise_in_bounds")))
+        return sum_of_rows(self, table.reshape(-1, self.labels), inputs.active, self.dropout, train)

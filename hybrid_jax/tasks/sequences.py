@@ -1,18 +1,18 @@
 """The base of every task that embeds a sequence's items, encodes them, and puts a head on top."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as linen
 import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from hybrid_jax.errors import UserError
 from hybrid_jax.nn.heads import unpack
 from hybrid_jax.structures.protocol import Structure
-from hybrid_jax.tasks.batching import Batches, Packed, Purpose, Sizes, pack, packed, padded
+from hybrid_jax.tasks.batching import Batches, Pack, Packed, Purpose, Sizes, pack, packed, padded
 from hybrid_jax.tasks.config import TaskConfig, Vocabularies
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.protocol import Task
@@ -75,7 +75,13 @@ class SequenceTask(Task):
             items = min(train.batch_tokens, sum(lengths) // (1 if whole else _FEWEST_STEPS))
             sizes, short = Sizes(), _SHORT_IF_WHOLE if whole else short
         packs = pack(lengths, items, devices.count(), sizes, short)
-        return packed(examples, packs, self.inputs.encode(examples, packs, sizes))
+        return packed(examples, packs, self.encode_packs(examples, packs, sizes))
+
+    def encode_packs(
+        self, examples: Sequence[Example], packs: list[Pack], sizes: Sizes
+    ) -> Callable[[Pack], Any]:
+        """A function that gives the network's input for any of the packs."""
+        return self.inputs.encode(examples, packs, sizes)
 
     def whole_batches(self, examples: Sequence[Example]) -> Batches:
         """Batches for `posterior`, in which every sequence is held whole."""
@@ -96,10 +102,13 @@ class SequenceTask(Task):
             alone = Runner([task], [params])
             rows = alone.run([task.whole_batches(examples)], lambda x, _: x, network="features")
             features = padded([row for _, row in rows], lengths)
-            head = {"params": jax.device_get(params.get("head", {}))}
-            return task._head(head, features, np.array(lengths, np.int32))
+            return task.apply_head(params, features, np.array(lengths, np.int32))
 
         return runner.mean(structure)
+
+    def apply_head(self, params: Params, features: ArrayLike, lengths: ArrayLike) -> Structure:
+        """The structure for features that have one row for each sequence."""
+        return self._head({"params": jax.device_get(params.get("head", {}))}, features, lengths)
 
     def features(self, params: Params, inputs: Packed) -> Array:
         """The encoder's output for each slot."""

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from hybrid_jax.training.optimizers import Adam, Optimizer, Stochastic, WholeBatch
 from hybrid_jax.training.sections import Fraction, Location, Section
 
-_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1600, 3, 60  # of a run whose config gives no epochs
+_FEWEST_EPOCHS, _MOST_EPOCHS = 3, 60  # of a run whose config gives no epochs
 _WHOLE_BATCH_STEPS = 100
 _PRECISIONS = {"float32": "float32", "tensorfloat32": "tensorfloat32", "bfloat16": "BF16_BF16_F32"}
 _SCHEDULES = {
@@ -37,8 +37,11 @@ class TrainConfig(Section):
 
     epochs: PositiveInt | None = Field(
         None,
-        description="Passes over the training data. By default, as many as make about 1,600 steps, "
-        "from 3 to 60; or 100 steps that see all the data.",
+        description="Passes over the training data. By default, as many as make about train.steps "
+        "steps, from 3 to 60; or 100 steps that see all the data.",
+    )
+    steps: PositiveInt = Field(
+        1600, description="About how many batches to train on, if train.epochs is not given."
     )
     optimizer: Stochastic = Adam()
     learning_rate: PositiveFloat = Field(
@@ -80,7 +83,8 @@ class TrainConfig(Section):
         """The number of epochs, for a task with this many batches in each."""
         if isinstance(self.optimizer, WholeBatch):
             return self.epochs or math.ceil(_WHOLE_BATCH_STEPS / self.optimizer.steps)
-        return self.epochs or min(max(math.ceil(_STEPS / batches), _FEWEST_EPOCHS), _MOST_EPOCHS)
+        epochs = math.ceil(self.steps / batches)
+        return self.epochs or min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
 
     def most_parts(self) -> int:
         """Into how many parts a batch can be cut and still give a CPU core enough to do."""

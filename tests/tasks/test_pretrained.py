@@ -15,6 +15,7 @@ from tests.corpora import command
 
 WORDS, TAGS = ["Ann", "Bo", "in", "Oslo", "#"], ["B-PER", "I-PER", "O", "B-LOC", "O"]
 ONLY = ["embedding={size: 0, characters: null}", "encoder={kind: window, width: 3, dropout: 0}"]
+ONLY += ["sparse=null"]
 
 
 @pytest.mark.parametrize(("family", "fine_tune"), [("bert", False), ("modernbert", True)])
@@ -29,6 +30,22 @@ def test_a_run_learns_and_needs_no_model_afterwards(recipe, tmp_path, family, fi
     weights = safetensors.numpy.load_file(tmp_path / "run/weights.safetensors")
     after = weights[f"{'embedding' if fine_tune else 'frozen'}/pretrained/words/embedding"]
     assert (abs(after - before).max() > 0) == fine_tune and abs(after - before).max() < 0.01
+
+
+def test_fine_tuning_takes_up_where_a_frozen_run_ended(recipe, tmp_path):
+    model = tiny_encoders.save(tmp_path / "model", "bert", spread=0.05)
+    recipe = *recipe, *ONLY, f"embedding.pretrained.name={model}"
+    frozen, tuned = tmp_path / "frozen", tmp_path / "tuned"
+    command(*recipe, "--out", frozen)
+    still = "train={epochs: 1, learning_rate: 1e-9, pretrained_rate: 1e-9}"
+    thaw = "embedding.pretrained.fine_tune=true", f"train.init_from={frozen}"
+    command(*recipe, still, *thaw, "--out", tuned)
+    before, after = (hj.load(run).posterior([WORDS]).unary for run in (frozen, tuned))
+    np.testing.assert_allclose(after, before, atol=0.05)  # frozen vectors are in half precision
+    with pytest.raises(UserError, match="cannot be frozen again"):
+        command(*recipe, f"train.init_from={tuned}", "--out", tmp_path / "run")
+    with pytest.raises(UserError, match=r"pretrained\.revision is None in"):
+        command(*recipe, *thaw, "embedding.pretrained.revision=v2", "--out", tmp_path / "run")
 
 
 def test_a_damaged_cache_entry_is_made_again(tmp_path, monkeypatch):

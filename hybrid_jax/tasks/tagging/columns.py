@@ -37,6 +37,11 @@ class Columns(tuple[Labels, ...]):
     def to_json(self) -> Any:
         return self.shown([labels.to_json() for labels in self])
 
+    @property
+    def tags(self) -> list[tuple[str, ...]]:
+        """The model's own labels in each column."""
+        return [labels.tags.labels for labels in self]
+
     def shown(self, values: list[Any]) -> Any:
         """Something of each column as users get it, which for a single column is not in a list."""
         return values if self[1:] else values[0]

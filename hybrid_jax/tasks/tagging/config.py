@@ -20,6 +20,7 @@ from hybrid_jax.tasks.tagging.heads import CRFHead, Head
 from hybrid_jax.tasks.tagging.inputs.protocol import Inputs
 from hybrid_jax.tasks.tagging.labels import LabelledData, Labels, find_scheme
 from hybrid_jax.tasks.tagging.objectives import Generative, Likelihood, Objective
+from hybrid_jax.tasks.tagging.pool import Pool, PooledTagger
 from hybrid_jax.tasks.tagging.task import Tagger
 from hybrid_jax.training.config import SequenceTraining
 from hybrid_jax.training.problem import Params
@@ -45,6 +46,7 @@ class TaggingConfig(TaskConfig):
     inputs_section: ClassVar[str | None] = "embedding"
     unscored: ClassVar[tuple[str, ...]] = ()  # types of span that the metrics leave out
     tagger: ClassVar[type[Tagger]] = Tagger
+    pooled_tagger: ClassVar[type[PooledTagger]] = PooledTagger
 
     @abc.abstractmethod
     def items(self, inputs: Any, place: str) -> Any:
@@ -63,6 +65,11 @@ class TaggingConfig(TaskConfig):
         self, paths: Sequence[Path], options: PredictOptions, annotate: Annotator
     ) -> Iterator[str]:
         """The lines of output for some files."""
+
+    @property
+    def pool(self) -> Pool | None:
+        """The log-linear model beside the network, if there is one."""
+        return None
 
     def words(self, example: Example) -> list[str] | None:
         """The text of each item, if it has one."""
@@ -107,15 +114,31 @@ class TaggingConfig(TaskConfig):
         given = by_column(splits.given_for_training(), self.head.columns)
         columns = Columns(self.head.labels(x, find_scheme(x, self.data.scheme)) for x in given)
         if source is None:
-            return self.tagger(self, self.fit_inputs(splits.train, columns[0]), columns), splits
+            inputs = self.fit_inputs(splits.train, columns[0])
+            return self._tagger(inputs, columns, None, splits.train), splits
         earlier = Columns.from_json(source.vocabularies["labels"])
         if len(earlier) == len(columns):
             columns = Columns(map(Labels.continuing, columns, earlier))
         inputs = self.stored_inputs(source.vocabularies["inputs"], None)
-        return self.tagger(self, inputs, columns), splits
+        # A log-linear model's weights belong to its features and labels. With others, it is new.
+        same = self.pool and self.pool.continues(getattr(source.config, "pool", None))
+        sparse = source.vocabularies["sparse"] if same and earlier.tags == columns.tags else None
+        return self._tagger(inputs, columns, sparse, splits.train), splits
+
+    def _tagger(
+        self, inputs: Inputs, columns: Columns, sparse: Any, examples: Sequence[Example] = ()
+    ) -> Tagger:
+        """Any log-linear model has the stored `sparse` features, or else those of the examples."""
+        if self.pool is None:
+            return self.tagger(self, inputs, columns)
+        features = self.pool.inputs(sparse, examples, columns)
+        return self.pooled_tagger(self, inputs, columns, features)
 
     def restore(self, vocabularies: Vocabularies, frozen: Params = None) -> Tagger:
         inputs = self.stored_inputs(vocabularies["inputs"], frozen)
-        tagger = self.tagger(self, inputs, Columns.from_json(vocabularies["labels"]))
+        columns = Columns.from_json(vocabularies["labels"])
+        if self.pool and "sparse" not in vocabularies:
+            raise UserError("sparse: the stored run was trained without a log-linear model.")
+        tagger = self._tagger(inputs, columns, vocabularies.get("sparse"))
         tagger.vocabularies |= vocabularies
         return tagger

@@ -1,7 +1,7 @@
 """The `head` section of a config."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import flax.linen as linen
 import numpy as np
@@ -39,6 +39,10 @@ class _Head(Section):
     def structure(self, columns: Columns) -> Any:
         """What is the same for any two heads whose structures can be combined."""
         return "chain"
+
+    def plain(self) -> Self:
+        """The like of this head for features that are only the labels' scores."""
+        return self
 
     def decoders(self) -> dict[str, Any]:
         """Those that only this head has, by name."""
@@ -100,6 +104,9 @@ class CRFHead(_ChainHead):
 
     def build(self, columns: Columns, linear: bool) -> linen.Module:
         return nn.CRFHead(columns[0].tags, self.transitions, self.hidden, linear)
+
+    def plain(self) -> Self:
+        return self.model_copy(update={"transitions": "table"})
 
 
 class SegmentHead(_Head):

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 # Nearest to 1/2 first, so that ties go to the untuned decoder.
 _THRESHOLDS = (0.5, 0.45, 0.55, 0.4, 0.6, 0.35, 0.3, 0.2, 0.1)
 _TUNING_ITEMS = 20_000  # are enough to choose among those
+_NETWORK = "embedding", "encoder", "head"
 _SHOWN_ITEMS = 20  # of an example, in the log and in a report of errors
 
 
@@ -94,20 +95,16 @@ class Tagger(SequenceTask):
         return self._objective(self.in_training(params, inputs, key), targets, Step(progress, key))
 
     def inherit(self, source: Trained) -> Params:
-        old, new = (
-            [labels.tags.labels for labels in columns]
-            for columns in (Columns.from_json(source.vocabularies["labels"]), self.columns)
-        )
+        old, new = Columns.from_json(source.vocabularies["labels"]).tags, self.columns.tags
+        params = {name: x for name, x in source.params.items() if name in _NETWORK}
         if old == new:
-            return source.params
+            return params
         if self.inputs.scores_labels:
             raise UserError(
                 "train.init_from: every weight of a sparse model belongs to a label, so it cannot "
                 "move to other labels or another head.scheme."
             )
-        return source.params | {
-            "head": self.config.head.relabelled(source.params["head"], old, new)
-        }
+        return params | {"head": self.config.head.relabelled(params["head"], old, new)}
 
     def describe(self, example: Example) -> str:
         words = self.config.words(example) or range(len(example.inputs))
@@ -127,13 +124,16 @@ class Tagger(SequenceTask):
         seen = first._replace(labels=list(zip(*own, strict=True)))
         return [*lines, f"The first example, as the model sees it: {self.describe(seen)}"]
 
+    def for_tuning(self, runner: Runner, dev: Gold) -> Gold:
+        """As much of the development data as it takes to choose one number."""
+        step = sum(len(x.inputs) for x in dev.examples) // _TUNING_ITEMS
+        return dev.every(step, runner) if step > 1 else dev
+
     def tune(self, runner: Runner, dev: Gold) -> Vocabularies:
         """The probability above which predicting a span gives the best F1."""
         if not self.columns.with_spans:
             return {}
-        if (step := sum(len(x.inputs) for x in dev.examples) // _TUNING_ITEMS) > 1:
-            dev = dev.every(step, runner)
-        scores = dev.scores_of(
+        scores = self.for_tuning(runner, dev).scores_of(
             runner, lambda p: decoders.at_thresholds(self.apply, self.columns, p, _THRESHOLDS)
         )
 

@@ -16,6 +16,7 @@ from hybrid_jax.tasks.config import Trained
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.options import PredictOptions
 from hybrid_jax.tasks.splits import Files, InMemory, Splits
+from hybrid_jax.tasks.tagging.columns import Columns
 from hybrid_jax.tasks.tagging.config import Annotator, TaggingConfig
 from hybrid_jax.tasks.tagging.formats import output
 from hybrid_jax.tasks.tagging.formats.annotated import AnnotatedReader
@@ -27,6 +28,7 @@ from hybrid_jax.tasks.tagging.inputs.sparse import Sparse, SparseInputs
 from hybrid_jax.tasks.tagging.inputs.tokens import TextInputs, Token, given_tokens
 from hybrid_jax.tasks.tagging.inputs.words import Embedding, Vocabulary
 from hybrid_jax.tasks.tagging.labels import Labels
+from hybrid_jax.tasks.tagging.pool import Pool, PooledTagger
 from hybrid_jax.tasks.tagging.task import Tagger
 from hybrid_jax.training.problem import Params
 
@@ -35,14 +37,22 @@ _OPEN_LABELS = ("?", "_")  # what `predict --fixed` leaves to the model, by defa
 TextWriter = Callable[[Iterable[Block]], Iterator[str]]  # for records that hold raw text
 
 
+class PooledTextTagger(PooledTagger, TextTagger):
+    """A tagger of words with a log-linear model beside its network."""
+
+
 class TextConfig(TaggingConfig):
     """Tagging words."""
 
     task: Literal["text"] = "text"
     data: TextData = TextData()
     embedding: Annotated[Embedding | Sparse, Field(discriminator="kind")] = Embedding()
+    sparse: Pool | None = Field(
+        None, description="A log-linear model beside the network; null leaves the network alone."
+    )
 
     tagger: ClassVar[type[Tagger]] = TextTagger
+    pooled_tagger: ClassVar[type[PooledTagger]] = PooledTextTagger
 
     @model_validator(mode="before")
     @classmethod
@@ -59,6 +69,10 @@ class TextConfig(TaggingConfig):
     def feature_count(self) -> int:
         """How many features a token has beside its word."""
         return len(self.data.feature_columns)
+
+    @property
+    def pool(self) -> Pool | None:
+        return None if isinstance(self.embedding, Sparse) else self.sparse
 
     def check(self) -> None:
         if self.data.format == "text" and not self.data.segment:
@@ -103,7 +117,7 @@ class TextConfig(TaggingConfig):
 
     def fit_inputs(self, examples: list[Example], labels: Labels) -> TextInputs:
         if isinstance(self.embedding, Sparse):
-            return SparseInputs.fit(self.embedding, examples, labels)
+            return SparseInputs.fit(self.embedding, examples, Columns([labels]))
         return Vocabulary.fit(self.embedding, examples)
 
     def stored_inputs(self, stored: dict[str, Any], frozen: Params) -> TextInputs:

@@ -5,7 +5,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import numpy as np
@@ -22,7 +22,7 @@ from hybrid_jax.pretrained.text import load_encoder, recorded_module
 from hybrid_jax.tasks.batching import Pack, Sizes, fill_rows, pack
 from hybrid_jax.training import devices, hosts
 from hybrid_jax.training.problem import Params
-from hybrid_jax.training.sections import Section
+from hybrid_jax.training.sections import ADJUSTABLE, Section
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,11 @@ class Pretrained(Section):
     revision: str | None = Field(
         None, description="The branch, tag or commit on the hub. By default, the main branch."
     )
-    fine_tune: bool = Field(False, description="Train it too, at train.pretrained_rate.")
+    fine_tune: Annotated[bool, ADJUSTABLE] = Field(
+        False,
+        description="Train the encoder too, at train.pretrained_rate. A run that starts from one "
+        "with a frozen encoder may turn this on.",
+    )
     layers: PositiveInt | None = Field(None, description="Keep only the first so many.")
     averaged: PositiveInt = Field(4, description="The mean of this many last layers is used.")
 
@@ -50,6 +54,8 @@ class Contextual:
     def __init__(self, config: Pretrained, stored: dict[str, Any], weights: Params = None) -> None:
         self.config, self.stored, self._weights = config, stored, weights
         self._training = weights is None
+        if config.fine_tune:
+            stored["fine_tuned"] = True
         self.module = recorded_module(stored, config.averaged)
         self._split = Splitter(stored["tokenizer"], self.module.max_length)
         self._apply, self._sizes = devices.Compiled(), Sizes(slack=1.1, coarseness=2)
@@ -76,16 +82,25 @@ class Contextual:
             self._weights = load_encoder(config.name, config.layers, revision=revision).params
         return self._weights
 
+    @property
+    def standard(self) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
+        """The mean and the scale that standardise the vectors, if they began as frozen ones."""
+        stored = self.stored
+        return (tuple(stored["mean"]), tuple(stored["scale"])) if "mean" in stored else None
+
     @cached_property
     def _on_devices(self) -> Params:
         return devices.replicate(self.weights)
 
     def frozen(self, sentences: Sentences) -> Callable[[Pack], NDArray[np.float32]]:
         """A function that gives a pack's vectors. All are computed once, at its first call."""
-        if "mean" not in self.stored:
-            raise UserError("embedding.pretrained.fine_tune: the stored run was fine-tuned.")
+        if self.standard is None or self.stored.get("fine_tuned"):
+            raise UserError(
+                "embedding.pretrained.fine_tune: the stored run was fine-tuned, and its encoder "
+                "cannot be frozen again."
+            )
         table = cache(lambda: (self._remembered if self._training else self._compute)(sentences))
-        mean, scale = (np.array(self.stored[name], np.float32) for name in ("mean", "scale"))
+        mean, scale = np.array(self.standard, np.float32)
         return lambda pack: (table()[pack.items] - mean) / scale
 
     def _compute(self, sentences: Sentences) -> NDArray[np.float16]:

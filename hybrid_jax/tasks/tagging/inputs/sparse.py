@@ -1,5 +1,6 @@
 """Sparse features of a window of words, for log-linear CRFs and HMMs."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
@@ -15,6 +16,7 @@ from hybrid_jax.errors import UserError
 from hybrid_jax.structures.logspace import log
 from hybrid_jax.tasks.batching import Pack, Sizes
 from hybrid_jax.tasks.examples import Example
+from hybrid_jax.tasks.tagging.columns import Columns, by_column
 from hybrid_jax.tasks.tagging.inputs.tokens import (
     COMPOSED,
     TextInputs,
@@ -22,14 +24,13 @@ from hybrid_jax.tasks.tagging.inputs.tokens import (
     numbered,
     with_composed_text,
 )
-from hybrid_jax.tasks.tagging.labels import Labels
 from hybrid_jax.training.problem import Params
 from hybrid_jax.training.sections import Section
 
 MAX_PAIRS = 50_000_000  # with the optimiser's state, about 2 GB
 _PART = re.compile(r"(word|lower|shape|(?:prefix|suffix|feature)\d+)\[([-+]?\d+)\]")
 
-_TEMPLATES = (
+TEMPLATES = (
     "",
     *(f"lower[{offset}]" for offset in range(-2, 3)),
     "lower[-1] lower[0]",
@@ -48,12 +49,15 @@ def _checked(template: str) -> str:
     return template
 
 
+Template = Annotated[str, AfterValidator(_checked)]
+
+
 class Sparse(Section):
     """One weight for each pair of a feature and a label, with no network: a log-linear model."""
 
     kind: Literal["sparse"] = "sparse"
-    templates: tuple[Annotated[str, AfterValidator(_checked)], ...] = Field(
-        _TEMPLATES,
+    templates: tuple[Template, ...] = Field(
+        TEMPLATES,
         min_length=1,
         description="Each joins, with spaces, any of word, lower, shape, prefixN, suffixN and "
         "featureN (from 0) at an [offset]. The empty one is a bias.",
@@ -70,7 +74,8 @@ def _shape(word: str) -> str:
     return re.sub(r"(.)\1+", r"\1", kinds)
 
 
-def _reader(name: str) -> Callable[[Token], str]:
+def reader(name: str) -> Callable[[Token], str]:
+    """The function that gives a token's value for a part of a template, such as suffix3."""
     kind = name.rstrip("0123456789")
     number = int(name.removeprefix(kind) or 0)
     return {
@@ -90,12 +95,13 @@ def values(
     tokens, kinds = numbered(token for example in examples for token in example.inputs)
     lengths = [len(example.inputs) for example in examples]
     owners, item = np.repeat(np.arange(len(lengths)), lengths), np.arange(len(kinds))
+    read = functools.cache(lambda name: numbered(map(reader(name), tokens)))
     result = []
     for template in templates:
         joint, columns = np.zeros(len(kinds), np.intp), []
         first = item[:1]
         for name, offset in _PART.findall(template):
-            texts, codes = numbered(map(_reader(name), tokens))
+            texts, codes = read(name)
             there = np.clip(item + int(offset), 0, len(item) - 1)
             inside = (there == item + int(offset)) & (owners[there] == owners)
             column = np.where(inside, codes[kinds[there]], len(texts))
@@ -127,30 +133,38 @@ class SparseInputs(TextInputs):
         self._firsts = np.searchsorted(self._pairs, np.arange(self._bounds[-1] + 1) * self._labels)
 
     @classmethod
-    def fit(cls, config: Sparse, examples: Sequence[Example], labels: Labels) -> "SparseInputs":
+    def fit(
+        cls, config: Sparse, examples: Sequence[Example], labels: Columns, key: str = "embedding"
+    ) -> "SparseInputs":
+        """Number the features of training data. `key` names the config's section in messages."""
         columns = len(examples[0].inputs[0]) - 1
         for number in re.findall(r"feature(\d+)", " ".join(config.templates)):
             if int(number) >= columns:
                 raise UserError(
-                    f"embedding.templates: feature{number}, but data.feature_columns has {columns}."
+                    f"{key}.templates: feature{number}, but data.feature_columns has {columns}."
                 )
         found = values(config.templates, with_composed_text(examples))
         known = [
             [x for x, n in zip(texts, np.bincount(which), strict=True) if n >= config.min_count]
             for texts, which in found
         ]
-        stored = {"columns": columns, "labels": len(labels.tags), "values": known, **COMPOSED}
+        count = len(labels.names)
+        stored = {"columns": columns, "labels": count, "values": known, **COMPOSED}
         if config.all_pairs:
-            if (size := sum(map(len, known)) * len(labels.tags)) > MAX_PAIRS:
+            if (size := sum(map(len, known)) * count) > MAX_PAIRS:
                 raise UserError(
                     f"embedding.all_pairs: that is {size:,} weights, and the limit is "
                     f"{MAX_PAIRS:,}. Turn it off, or raise embedding.min_count."
                 )
             return cls(config, stored | {"pairs": None})
         features = cls(config, stored | {"pairs": []})._numbered(found)
-        gold = np.concatenate([labels.certain(example) for example in examples])
-        pairs = features[gold >= 0].astype(np.int64) * len(labels.tags) + gold[gold >= 0, None]
-        return cls(config, stored | {"pairs": np.unique(pairs).tolist()})
+        pairs = []
+        for column, own, first in zip(
+            labels, by_column(examples, len(labels)), labels.firsts, strict=True
+        ):
+            gold = np.concatenate(list(map(column.certain, own)))
+            pairs.append(features[gold >= 0] * np.int64(count) + first + gold[gold >= 0, None])
+        return cls(config, stored | {"pairs": np.unique(np.concatenate(pairs)).tolist()})
 
     def _numbered(self, found: list[tuple[list[str], NDArray[np.intp]]]) -> NDArray[np.int32]:
         columns = [
@@ -161,8 +175,8 @@ class SparseInputs(TextInputs):
         ]
         return np.stack(columns, 1)
 
-    def module(self) -> linen.Module:
-        return nn.SparseScores(len(self._pairs), self._labels)
+    def module(self, dropout: float = 0.0) -> linen.Module:
+        return nn.SparseScores(len(self._pairs), self._labels, dropout)
 
     def encode(
         self, examples: Sequence[Example], packs: list[Pack], sizes: Sizes

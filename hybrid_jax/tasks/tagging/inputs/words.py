@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import flax.linen as linen
 import numpy as np
@@ -13,6 +13,7 @@ from hybrid_jax import nn
 from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.batching import Pack, Sizes
 from hybrid_jax.tasks.examples import Example
+from hybrid_jax.tasks.tagging.inputs.affixes import Affixes
 from hybrid_jax.tasks.tagging.inputs.pretrained import Contextual, Pretrained
 from hybrid_jax.tasks.tagging.inputs.tokens import (
     COMPOSED,
@@ -22,7 +23,7 @@ from hybrid_jax.tasks.tagging.inputs.tokens import (
 )
 from hybrid_jax.tasks.tagging.inputs.vectors import Vectors, WordVectors
 from hybrid_jax.training.problem import Params
-from hybrid_jax.training.sections import Dropout, Section
+from hybrid_jax.training.sections import ADJUSTABLE, Dropout, Section
 
 _UNKNOWN, _BEGIN, _END, _FIRST_CHARACTER = 1, 2, 3, 4  # character 0 is padding
 
@@ -47,6 +48,13 @@ class Embedding(Section):
         True, description="For the word's embedding; its characters keep their case."
     )
     min_count: PositiveInt = Field(2, description="Rarer words share the unknown word's embedding.")
+    affixes: Annotated[int, ADJUSTABLE] = Field(
+        0,
+        ge=0,
+        le=16,
+        description="Add to a word's embedding those of its shape, and of its prefixes and "
+        "suffixes of up to so many characters. A run that starts from another keeps that run's.",
+    )
     characters: Characters | None = Field(Characters(), description="null turns it off.")
     vectors: Vectors | None = Field(None, description="Pretrained word vectors.")
     pretrained: Pretrained | None = Field(None, description="A pretrained encoder.")
@@ -77,6 +85,7 @@ class Vocabulary(TextInputs):
         self._features = [{value: i for i, value in enumerate(x, 1)} for x in stored["features"]]
         if not (config.size or config.characters or config.vectors or config.pretrained):
             raise UserError("embedding.size: with 0, nothing is left to embed a word.")
+        self._affixes = Affixes(stored["affixes"]) if "affixes" in stored else None
         self._vectors = self._contextual = None
         if config.vectors and frozen is None:
             self._vectors = WordVectors.read(config.vectors, config.size, compose=self.composes)
@@ -92,13 +101,15 @@ class Vocabulary(TextInputs):
         """Number what the training data has. What it has only once teaches the unknown entries."""
         examples = with_composed_text(examples)
         words, *features = zip(*(token for x in examples for token in x.inputs), strict=True)
-        stored = {
+        stored: dict[str, Any] = {
             "words": _frequent(
                 map(str.lower, words) if config.lowercase else words, config.min_count
             ),
             "characters": _frequent("".join(words), 2),
             "features": [_frequent(column, 2) for column in features],
         }
+        if config.affixes and config.size:
+            stored["affixes"] = Affixes.fit(words, config.affixes).known
         self = cls(config, stored | COMPOSED)
         if self._vectors:
             self._vectors.report(words)
@@ -142,6 +153,8 @@ class Vocabulary(TextInputs):
             config.word_dropout,
             config.dropout,
             encoder.module if encoder else None,
+            self._affixes.size if self._affixes else 0,
+            encoder.standard if encoder else None,
         )
 
     def encode(
@@ -155,6 +168,7 @@ class Vocabulary(TextInputs):
         features = np.zeros((len(kinds), self.columns), np.int32)
         for column, known in enumerate(self._features):
             features[:, column] = [known.get(t[1 + column], 0) for x in examples for t in x.inputs]
+        affixes = self._affixes(distinct) if self._affixes else None
         spellings = self._spellings(distinct, kinds, packs, sizes)
 
         vectors, encoder = self._parts(fine_tuned=False)
@@ -171,6 +185,7 @@ class Vocabulary(TextInputs):
             *spellings(pack),
             np.concatenate([part(pack) for part in frozen], -1) if frozen else None,
             subwords(pack) if subwords else None,
+            None if affixes is None else affixes[kinds[pack.items]],
         )
 
     def _spellings(
