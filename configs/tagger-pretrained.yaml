@@ -1,4 +1,4 @@
-# `tagger` over a frozen encoder, by default English: give embedding.pretrained.name for another.
+# A BiLSTM-CRF over a frozen encoder, by default English: give embedding.pretrained.name for another.
 extends: bilstm-crf
 embedding:
   kind: dense

@@ -77,7 +77,7 @@ def test_coupled_chains_are_pooled_column_by_column(files):
     assert jax.eval_shape(experiment.loss, params, part, jax.random.key(0), 0.0).shape == ()
     task = experiment.task
     weighed = set(np.array(task.vocabularies["sparse"]["pairs"]) % len(task.labels))
-    assert {task.labels[k] for k in weighed} >= {"2", "4", "O", "B-LOC"}
+    assert {task.labels[k] for k in weighed} >= {"2", "4", "O", "S-LOC"}
 
 
 def test_feature_columns_get_templates_and_a_missing_one_is_named(files):
