@@ -73,6 +73,9 @@ class Lexicon(abc.ABC):
             self._outlooks += NATS * model.unigrams[[entry.number for entry in self._entries]]
         self._states: dict[Hashable, State] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_states": {}}  # they are nested too deeply to pickle
+
     @abc.abstractmethod
     def moves(self, name: Any, output: int) -> Iterator[tuple[Hashable, float]]:
         """The states that can follow this one by a frame of an output, with their weights."""
@@ -200,6 +203,8 @@ class Spelled(Lexicon):
     def __init__(
         self, model: NGramModel | None, labels: Sequence[str], blank: int | None, penalty: float
     ) -> None:
+        if blank is None and not any(name in labels for name in _BLANKS):
+            labels = [*labels, ""]
         self._blank, self._penalty = _blank_of(labels, blank), penalty if model else 0.0
         self._pieces = _pieces(labels, self._blank)
         self.first = "", self._blank, False
@@ -236,9 +241,7 @@ class Spelled(Lexicon):
 
 def _blank_of(labels: Sequence[str], blank: int | None) -> int:
     if blank is None:
-        if not (names := [name for name in _BLANKS if name in labels]):
-            raise UserError("None of the labels looks like CTC's blank. Give its number as blank.")
-        return labels.index(names[0])
+        return next(labels.index(name) for name in _BLANKS if name in labels)
     if not -len(labels) <= blank < len(labels):
         raise UserError(f"blank is {blank}, and there are {len(labels)} labels.")
     return blank % len(labels)

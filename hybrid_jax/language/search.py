@@ -201,7 +201,7 @@ def ctc_search(
         beam: How far a path may fall behind the best, in nats.
         width: The most paths that are kept at each frame.
         blank: The number of the blank. By default it is the label "", "<pad>", "[PAD]", "<blank>",
-            "<blk>" or "_".
+            "<blk>" or "_". Where there is none of those, it is one more output after the labels.
 
     Returns:
         The search, to call on each recording's logits or log-probabilities [frames, labels].
