@@ -3,6 +3,7 @@
 pyctcdecode asks for an old NumPy but runs on a new one: `pip install --no-deps pyctcdecode`.
 """
 
+import copy
 import io
 import tarfile
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from timing import race, spread
+from timing import milliseconds, race, spread
 
 import hybrid_jax as hj
 from hybrid_jax.data import registry
@@ -21,7 +22,7 @@ from hybrid_jax.runs.tables import markdown
 
 ACOUSTIC_MODEL = "facebook/wav2vec2-base-960h"
 LABELS = ["<pad>", "<s>", "</s>", "<unk>", *"|ETAONIHSRDLUMWCFGYPBVK'XJQZ"]
-RECORDINGS = 64
+RECORDINGS, DEVELOPMENT = 64, 24  # our defaults were chosen on the first ones, which are left out
 # Each stands for a weaker acoustic model: the logits are scaled, and get Gaussian noise.
 CONDITIONS = {"as they are": (1.0, 0.0), "halved, noise 1": (0.5, 1.0), "halved, 1.5": (0.5, 1.5)}
 
@@ -60,7 +61,7 @@ def sentences() -> list[tuple[str, ...]]:
 
 
 def beam_search() -> str:
-    """Both at their defaults, on one file. Ours is made anew for each round, with no states."""
+    """Ours at its defaults, and pyctcdecode both at its own and with our narrower beam."""
     import kenlm
     import pyctcdecode
 
@@ -68,7 +69,7 @@ def beam_search() -> str:
         hj.write_arpa(path := Path(folder, "trigram.arpa"), hj.kneser_ney(sentences()))
         model, reference = hj.read_arpa(path), kenlm.Model(str(path))
         theirs = pyctcdecode.build_ctcdecoder(LABELS, str(path))
-    logits, said = zip(*heard(), strict=True)
+    logits, said = zip(*heard()[DEVELOPMENT:], strict=True)
     if not np.allclose(*([x.score(text) for text in said] for x in (model, reference)), atol=1e-4):
         raise AssertionError("Our scores are not KenLM's.")
     print(model, sum(len(x.split()) for x in said), "words")
@@ -76,21 +77,29 @@ def beam_search() -> str:
     def error(found: list[str]) -> float:
         return 100 * sum(map(hj.mbr.word_error, found, said)) / sum(len(x.split()) for x in said)
 
-    rows, rng, greedy = [], np.random.default_rng(0), hj.ctc_search(LABELS, width=1)
+    def afresh(given: list[np.ndarray]) -> list[str]:
+        search.lexicon = copy.copy(search.lexicon)  # which forgets the states of the last round
+        return list(map(search.decode, given))
+
+    def peer(given: list[np.ndarray], **options: float) -> list[str]:
+        return [theirs.decode(x, **options) for x in given]
+
+    rows, rng, search = [], np.random.default_rng(0), hj.ctc_search(LABELS, model)
+    narrow = {"beam_width": search.width, "beam_prune_logp": -search.beam}
     for name, (scale, noise) in CONDITIONS.items():
         given = [scale * x + noise * rng.normal(size=x.shape) for x in logits]
         for x in given:
             x[:, 1:4] = -30  # pyctcdecode would write out <s>, </s> and <unk>
-        rivals = {
-            "ours": lambda given=given: list(map(hj.ctc_search(LABELS, model).decode, given)),
-            "pyctcdecode": partial(lambda each: list(map(theirs.decode, each)), given),
-        }
-        ours, peer = race(rivals, rounds=3, patience=3).values()
-        errors = map(error, (list(map(greedy.decode, given)), ours.answer, peer.answer))
-        ratio = peer.steady / ours.steady
-        rows.append([name, *errors, ours.steady, peer.steady, ratio, spread(peer, ours)])
-    header = ["logits", "greedy WER", "our WER", "pyctcdecode's", "ours, s", "pyctcdecode, s"]
-    return markdown([*header, "speed-up", "range"], rows)
+        rivals = afresh, peer, partial(peer, **narrow)
+        timings = race({n: partial(x, given) for n, x in enumerate(rivals)}, 3, patience=2)
+        ours, *peers = timings.values()
+        fastest = min(peers, key=lambda x: x.steady)
+        greedy = error(list(map(hj.ctc_search(LABELS, width=1).decode, given)))
+        cells = [f"{milliseconds(x.steady)} ({error(x.answer):.1f})" for x in timings.values()]
+        ratio = fastest.steady / ours.steady
+        rows.append([name, f"({greedy:.1f})", *cells, ratio, spread(fastest, ours)])
+    header = ["logits", "no model", "ours", "pyctcdecode", "with our beam", "speed-up", "range"]
+    return markdown(header, rows)
 
 
 TABLES = {"beam-search": beam_search}

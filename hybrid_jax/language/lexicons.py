@@ -1,12 +1,12 @@
 """How words are made of a network's outputs: by pronunciations, or by the letters of a CTC model.
 
 Both are trees in which words share their beginnings. A state is made when a search first reaches
-it, so a large vocabulary costs little more than sorting it.
+it, so a large vocabulary costs little more than listing its beginnings.
 """
 
 import abc
-import bisect
 import math
+import unicodedata
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -34,28 +34,40 @@ class Entry(NamedTuple):
     weight: float = 0.0  # the log-probability of this pronunciation
 
 
-class State(dict[int, tuple[tuple["State", float], ...]]):
-    """Where a search may be after a frame. It maps an output to the next states, with weights.
+# The next state; the weight of going there; by how much that changes the word's expected
+# log-probability; and the letters that it adds to a word that the language model lacks.
+Arc = tuple["State", float, float, str]
+Move = tuple[Hashable, float, str]  # the next state's name, and an arc's weight and letters
+
+
+class State(dict[int, list[Arc]]):
+    """Where a search may be after a frame. It maps an output to the arcs that it allows.
 
     Attributes:
         outlook: The best unigram log-probability of the words that it can lead to, if it is inside
             a word. Pruning uses this until the word is known.
+        inside: Whether a word has begun and not yet ended.
+        sounded: Whether its frames are part of that word's time, and not blanks.
         ends: The words that can end here.
         after: The state that they lead to, with no further frame.
         leaving: The weight of leaving this state, by the end of a word or of the recording.
     """
 
-    __slots__ = ("after", "ends", "inside", "leaving", "lexicon", "name", "outlook", "serial")
+    __slots__ = "after ends inside leaving lexicon name outlook serial sounded".split()
 
     def __init__(self, lexicon: "Lexicon", name: Any, serial: int) -> None:
         self.lexicon, self.name, self.serial = lexicon, name, serial
-        self.inside, self.outlook, self.leaving = False, 0.0, 0.0
+        self.inside, self.sounded, self.outlook, self.leaving = False, False, 0.0, 0.0
         self.ends: Sequence[Entry] = ()
         self.after = self
 
-    def __missing__(self, output: int) -> tuple[tuple["State", float], ...]:
-        moves = self.lexicon.moves(self.name, output)
-        arcs = self[output] = tuple((self.lexicon.state(name), weight) for name, weight in moves)
+    def __missing__(self, output: int) -> list[Arc]:
+        lexicon, arcs = self.lexicon, []
+        for name, weight, letters in lexicon.moves(self.name, output):
+            state = lexicon.state(name)
+            gain = state.outlook - self.outlook - lexicon.letter_penalty * len(letters)
+            arcs.append((state, weight, gain, letters))
+        self[output] = arcs
         return arcs
 
 
@@ -63,22 +75,27 @@ class Lexicon(abc.ABC):
     """The states of a search. A subclass names them, and says how one follows another."""
 
     first: Hashable  # the name of the state before the first frame
+    spaces: frozenset[int] | None = None  # if given, a word ends only before one of these outputs
+    letter_penalty = 0.0
 
     def __init__(self, model: NGramModel | None, entries: list[Entry], outputs: int) -> None:
         self.model, self.outputs = model, outputs
-        self._entries = sorted(entries)
-        self._spellings = [entry.spelling for entry in self._entries]
-        self._outlooks = np.array([entry.share for entry in self._entries])
-        if model:
-            self._outlooks += NATS * model.unigrams[[entry.number for entry in self._entries]]
+        chances = NATS * model.unigrams.astype(float) if model else np.zeros(1)
+        outlooks = [entry.share + float(chances[entry.number]) for entry in entries]
+        self._words: dict[Any, list[Entry]] = {}  # by their spelling
+        self._outlooks: dict[Any, float] = {}  # of each beginning of a spelling
+        for outlook, entry in sorted(zip(outlooks, entries, strict=True), reverse=True):
+            self._words.setdefault(prefix := entry.spelling, []).append(entry)
+            while prefix and prefix not in self._outlooks:
+                self._outlooks[prefix], prefix = outlook, prefix[:-1]
         self._states: dict[Hashable, State] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_states": {}}  # they are nested too deeply to pickle
 
     @abc.abstractmethod
-    def moves(self, name: Any, output: int) -> Iterator[tuple[Hashable, float]]:
-        """The states that can follow this one by a frame of an output, with their weights."""
+    def moves(self, name: Any, output: int) -> Iterator[Move]:
+        """Where a frame of some output can lead from a state."""
 
     @abc.abstractmethod
     def describe(self, state: State) -> None:
@@ -91,21 +108,10 @@ class Lexicon(abc.ABC):
         return self.state(self.first)
 
     def state(self, name: Hashable) -> State:
-        if name not in self._states:
-            self._states[name] = State(self, name, len(self._states))
-            self.describe(self._states[name])
-        return self._states[name]
-
-    def _beginning_with(self, prefix: Any) -> slice:
-        first, size = bisect.bisect_left(self._spellings, prefix), len(prefix)
-        return slice(first, bisect.bisect(self._spellings, prefix, first, key=lambda x: x[:size]))
-
-    def _look_up(self, prefix: Any) -> tuple[float, list[Entry]]:
-        """The outlook of the beginning of a word, and the words that are just that."""
-        these = self._beginning_with(prefix)
-        whole = bisect.bisect(self._spellings, prefix, these.start, these.stop)
-        outlook = float(self._outlooks[these].max(initial=-math.inf))
-        return outlook, self._entries[these.start : whole]
+        if (state := self._states.get(name)) is None:
+            state = self._states[name] = State(self, name, len(self._states))
+            self.describe(state)
+        return state
 
 
 class Pronounced(Lexicon):
@@ -149,14 +155,14 @@ class Pronounced(Lexicon):
         done = place + 1 >= self._topology.shortest
         return self._topology.weights(phone)[1] if done else -math.inf
 
-    def moves(self, name: Any, output: int) -> Iterator[tuple[Hashable, float]]:
+    def moves(self, name: Any, output: int) -> Iterator[Move]:
         prefix, last, place = name
         if self._ctc:  # a blank is state 1 of the phone before it
             phone, new_place = output - 1, 0
             if output == 0:
-                yield (prefix, last, 1) if prefix else self.first, 0.0
+                yield (prefix, last, 1) if prefix else self.first, 0.0, ""
             elif phone == last and place == 0:
-                yield name, 0.0
+                yield name, 0.0, ""
             if output == 0 or (phone == last and place != 1):
                 return
         else:
@@ -164,22 +170,21 @@ class Pronounced(Lexicon):
             stay, leave = self._topology.weights(phone)
             short = self._topology.states == "short"
             if phone == last and new_place == place and (place or not short):
-                yield name, stay
+                yield name, stay, ""
             elif phone == last and new_place - 1 == place:
-                yield (prefix, last, new_place), stay if short else leave
+                yield (prefix, last, new_place), stay if short else leave, ""
         if new_place == 0 and (weight := self._leaving(last, place)) > -math.inf:
-            these = self._beginning_with((*prefix, phone))
-            if these.stop > these.start:
-                yield ((*prefix, phone), phone, 0), weight
+            if (*prefix, phone) in self._outlooks:
+                yield ((*prefix, phone), phone, 0), weight, ""
             if phone == self._silence and name == self.first:
-                yield ((), phone, 0), 0.0
+                yield ((), phone, 0), 0.0, ""
 
     def describe(self, state: State) -> None:
         prefix, last, place = state.name
         state.inside, state.leaving = bool(prefix), self._leaving(last, place)
         if prefix:
-            state.outlook, words = self._look_up(prefix)
-            if words and state.leaving > -math.inf and not (self._ctc and place):
+            state.outlook, state.sounded = self._outlooks[prefix], not (self._ctc and place)
+            if (words := self._words.get(prefix)) and state.sounded and state.leaving > -math.inf:
                 state.ends = words
                 state.after = self.state(((), last, None) if self._ctc else self.first)
 
@@ -197,7 +202,8 @@ class Spelled(Lexicon):
     """An open vocabulary, spelled by the letters or the pieces of a CTC model.
 
     A state is named by the letters of the word so far, the last output, and whether a word has
-    ended whose space is still to come.
+    just ended, so that a space must come next. Once the letters begin no word of the model they are
+    None, and the search's tokens carry them. Letters are decomposed, so an accent may be a label.
     """
 
     def __init__(
@@ -205,38 +211,51 @@ class Spelled(Lexicon):
     ) -> None:
         if blank is None and not any(name in labels for name in _BLANKS):
             labels = [*labels, ""]
-        self._blank, self._penalty = _blank_of(labels, blank), penalty if model else 0.0
+        self._blank, self.letter_penalty = _blank_of(labels, blank), penalty if model else 0.0
         self._pieces = _pieces(labels, self._blank)
         self.first = "", self._blank, False
+        self.spaces = frozenset(n for n, (begins, _) in enumerate(self._pieces) if begins)
         letters = "".join(text for _, text in self._pieces)
         case = str.upper if letters.isupper() else str.lower if letters.islower() else str
-        spellings = [composed(case(word)) for word in model.words] if model else []
-        entries = [Entry(x, x, number) for number, x in enumerate(spellings) if not is_marker(x)]
+        entries = [
+            Entry(_decomposed(case(word)), composed(case(word)), number)
+            for number, word in enumerate(model.words if model else ())
+            if not is_marker(word)
+        ]
         super().__init__(model, entries, len(labels))
         self._unknown = model.number(UNKNOWN) if model else 0
         self._unknown_outlook = NATS * float(model.unigrams[self._unknown]) if model else 0.0
 
-    def moves(self, name: Any, output: int) -> Iterator[tuple[Hashable, float]]:
+    def moves(self, name: Any, output: int) -> Iterator[Move]:
         prefix, last, ended = name
         begins, text = self._pieces[output]
-        if not (begins or text):
-            yield (prefix, self._blank, ended), 0.0
-        elif output == last:
+        if output == last:
             if not ended:
-                yield name, 0.0
-        elif not (prefix if begins else ended):
-            yield (prefix + text, output, False), 0.0
+                yield name, 0.0, ""
+        elif begins if ended else prefix == "" or not begins:
+            last = output if begins or text else self._blank
+            if prefix is None:
+                yield (None, last, False), 0.0, text
+            elif (longer := prefix + text) in self._outlooks or not longer:
+                yield (longer, last, False), 0.0, ""
+            else:
+                yield (None, last, False), 0.0, longer
 
     def describe(self, state: State) -> None:
         prefix, last, _ = state.name
-        if prefix:
-            state.inside, spelling = True, composed(prefix)
-            outlook, words = self._look_up(spelling)
-            share = -self._penalty * len(spelling)
-            state.outlook = max(outlook, self._unknown_outlook + share)
-            if self._pieces[last][1]:
-                state.ends = words or [Entry(spelling, spelling, self._unknown, share)]
-                state.after = self.state(("", last, True))
+        if prefix != "":
+            state.inside, state.sounded = True, last != self._blank
+            state.after, letters = self.state(("", last, True)), prefix or ""
+            share = -self.letter_penalty * len(letters)
+            known = self._outlooks.get(prefix, -math.inf)
+            state.outlook = max(known, self._unknown_outlook + share)
+            state.ends = self._words.get(prefix) or [
+                Entry(letters, composed(letters), self._unknown, share)
+            ]
+
+
+def _decomposed(text: str) -> str:
+    return unicodedata.normalize("NFD", text)
 
 
 def _blank_of(labels: Sequence[str], blank: int | None) -> int:
@@ -262,4 +281,6 @@ def _pieces(labels: Sequence[str], blank: int) -> list[tuple[bool, str]]:
             return not label.startswith("##"), label.removeprefix("##")
         return (True, label[1:]) if label.startswith(marks) else (False, label)
 
-    return [(False, "") if n == blank else piece(label) for n, label in enumerate(labels)]
+    return [
+        (False, "") if n == blank else piece(_decomposed(label)) for n, label in enumerate(labels)
+    ]

@@ -14,16 +14,20 @@ from operator import itemgetter
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hybrid_jax.data.spelling import composed
 from hybrid_jax.errors import UserError
 from hybrid_jax.language.lattice import Lattice, Link, Weights
 from hybrid_jax.language.lexicons import NATS, Lexicon, Pronounced, Spelled, State
 from hybrid_jax.language.ngrams import END, NGramModel
 from hybrid_jax.structures.state_graph.speech import Pronunciations, Topology
 
-# A token is a plain tuple, for speed: its score with its state's outlook; its state in the lexicon;
-# its history; the lattice's node after its last word; and where its word began.
-_Token = tuple[float, State, int, int, int]
-_STATES = 2**32  # more than a lexicon has, so that a history and a state make one number
+# A token is a plain tuple, for speed: its score, with its state's outlook; that state; its history;
+# the lattice's node after its last word; and its word's first frame, its end and, if the language
+# model lacks it, its letters.
+_Token = tuple[float, State, int, int, int, int, str]
+_Heard = list[tuple[int, float]]  # outputs with their scores, best first
+_FIRST = itemgetter(0)
+_BLOCK = 1024  # frames whose outputs are listed at once
 _IMPOSSIBLE = -99 * NATS  # what ARPA files write for log 0; a recording has to end somewhere
 
 
@@ -37,14 +41,18 @@ class WordSearch:
         weights: The `weight` and the `word_penalty`.
         beam: How far a path may fall behind the best, in nats. A weight above 1 multiplies it.
         width: The most paths that are kept at each frame.
+        output_beam: How far an output may be behind its frame's best and still be tried, likewise.
     """
 
-    def __init__(self, lexicon: Lexicon, weights: Weights, beam: float, width: int) -> None:
+    def __init__(
+        self, lexicon: Lexicon, weights: Weights, beam: float, width: int, output_beam: float
+    ) -> None:
         if not (0 < weights.weight < math.inf and math.isfinite(weights.word_penalty)):
             raise UserError(f"The weight must be positive and the penalty finite, not {weights}.")
-        if not (beam > 0 and width >= 1):
-            raise UserError(f"beam and width must be positive, and are {beam} and {width}.")
-        self.lexicon, self.weights, self.beam, self.width = lexicon, weights, beam, width
+        if not (beam > 0 and output_beam > 0 and width >= 1):
+            raise UserError("The beams and the width must be positive.")
+        self.lexicon, self.weights = lexicon, weights
+        self.beam, self.width, self.output_beam = beam, width, output_beam
 
     def __call__(self, scores: ArrayLike) -> Lattice:
         """Search one recording.
@@ -72,13 +80,37 @@ class WordSearch:
         return scores
 
 
+def _steps(
+    scores: NDArray[np.float64], reach: float, *, merge: bool
+) -> list[tuple[int, int, _Heard]]:
+    """Each frame's start, its end, and the outputs that are within `reach` of its best.
+
+    With `merge`, a run of frames that have only one output, the same, is one step. That suits CTC,
+    where no path can do anything in such a run but stay.
+    """
+    best = scores.max(1)
+    near = scores > best[:, None] - reach
+    only = np.where(near.sum(1) == 1, scores.argmax(1), -1)
+    repeats = merge & (only >= 0) & (np.diff(only, prepend=-1) == 0)
+    starts = np.flatnonzero(~repeats)
+    steps, outputs = near[starts].nonzero()
+    repeated = np.bincount(np.cumsum(~repeats) - 1, np.where(repeats, best, 0))
+    heard = scores[starts[steps], outputs] + repeated[steps]
+    order = np.lexsort([-heard, steps])
+    edges, frames = [0, *np.bincount(steps).cumsum().tolist()], [*starts.tolist(), len(scores)]
+    pairs = list(zip(outputs[order].tolist(), heard[order].tolist(), strict=True))
+    return list(
+        zip(frames, frames[1:], map(pairs.__getitem__, map(slice, edges, edges[1:])), strict=False)
+    )
+
+
 class _Pass:
     """The search of one recording."""
 
     def __init__(self, search: WordSearch) -> None:
-        self.weights, self.width, self.model = search.weights, search.width, search.lexicon.model
+        self.search, self.weights, self.model = search, search.weights, search.lexicon.model
         self.beam = search.beam * search.weights.temperature
-        self.tokens: list[_Token] = [(0.0, search.lexicon.start(), 0, 0, 0)]  # best first
+        self.tokens: list[_Token] = [(0.0, search.lexicon.start(), 0, 0, 0, 0, "")]  # best first
         self.links: list[Link] = []
         self.arrivals = [0.0]  # the best score at each node
         self._model_states = [self.model.start if self.model else 0]  # of each history
@@ -86,45 +118,50 @@ class _Pass:
         self._predictions: dict[tuple[int, int, str], tuple[float, int]] = {}
 
     def over(self, scores: NDArray[np.float64]) -> Lattice:
-        for frame, (row, best) in enumerate(zip(scores, scores.max(1).tolist(), strict=True)):
-            # An output that is twice the beam behind the best matters only if no other can follow.
-            for floor in best - 2 * self.beam, -math.inf:
-                outputs = (row > floor).nonzero()[0]
-                heard = sorted(zip(row[outputs].tolist(), outputs.tolist(), strict=True))
-                if tokens := self._hear(heard[::-1], frame):
-                    break
-            else:
-                raise UserError(f"The scores forbid every sentence, by frame {frame}.")
-            self.tokens = self._pruned(tokens)
-            self._end_words(frame + 1, last=frame + 1 == len(scores))
+        spaces, reach = (
+            self.search.lexicon.spaces,
+            self.search.output_beam * self.weights.temperature,
+        )
+        for block in range(0, len(scores), _BLOCK):
+            these = scores[block : block + _BLOCK]
+            for start, end, heard in _steps(these, reach, merge=spaces is not None):
+                if spaces is None:
+                    self._end_words(self.tokens[0][0] - self.beam)
+                elif not spaces.isdisjoint(map(_FIRST, heard)):
+                    self._end_words(-math.inf)  # only a word that has ended can take the space
+                tokens = self._hear(block + start, block + end, heard)
+                if not tokens:  # none of the likely outputs can come next
+                    ((_, _, heard),) = _steps(these[start, None], math.inf, merge=False)
+                    tokens = self._hear(block + start, block + end, heard)
+                if not tokens:
+                    raise UserError(f"The scores forbid every sentence, by frame {block + start}.")
+                self.tokens = tokens
+        self._end_words(-math.inf)
         return self._finish(len(scores))
 
-    def _pruned(self, tokens: list[_Token]) -> list[_Token]:
-        tokens.sort(key=itemgetter(0), reverse=True)
-        del tokens[self.width :]
-        while tokens[-1][0] < tokens[0][0] - self.beam:
-            tokens.pop()
-        return tokens
-
-    def _hear(self, outputs: list[tuple[float, int]], frame: int) -> list[_Token]:
-        """Move each token by one frame, whose scores and their outputs come best first."""
+    def _hear(self, first: int, last: int, outputs: _Heard) -> list[_Token]:
+        """The tokens that are within the beam after the frames from `first` up to `last`."""
         weight, beam, floor = self.weights.weight, self.beam, -math.inf
-        moved: dict[int, _Token] = {}
-        for score, state, history, node, start in self.tokens:
-            plain, offset = score - weight * state.outlook, history * _STATES
-            for heard, output in outputs:
-                if score + heard < floor:
+        moved: dict[tuple[int, int, str], _Token] = {}
+        for score, state, history, node, start, end, letters in self.tokens:
+            for output, heard in outputs:
+                if (so_far := score + heard) < floor:
                     break
-                for following, arc in state[output]:
-                    new = plain + heard + arc + weight * following.outlook
-                    if new > floor:
-                        key = offset + following.serial
+                for following, arc, gain, added in state[output]:
+                    if (new := so_far + arc + weight * gain) > floor:
+                        key = history, following.serial, letters + added
                         if key not in moved or new > moved[key][0]:
-                            began = start if state.inside else frame
-                            moved[key] = new, following, history, node, began
+                            began = start if state.inside else first
+                            until = last if following.sounded else end
+                            moved[key] = new, following, history, node, began, until, key[2]
                             if new - beam > floor:
                                 floor = new - beam
-        return list(moved.values())
+        if len(moved) < 2:
+            return [*moved.values()]
+        tokens = sorted(moved.values(), key=_FIRST, reverse=True)[: self.search.width]
+        while tokens[-1][0] < floor:
+            tokens.pop()
+        return tokens
 
     def _predict(self, history: int, word: int, text: str) -> tuple[float, int]:
         """A word's log-probability in nats, and the history that it makes."""
@@ -137,36 +174,36 @@ class _Pass:
             self._predictions[key] = NATS * score, following
         return self._predictions[key]
 
-    def _end_words(self, end: int, *, last: bool) -> None:
-        """Add a token between words, and a node, for the words that can end before this frame."""
+    def _end_words(self, floor: float) -> None:
+        """Add tokens between words, and their nodes, for the words that end here above `floor`."""
         (weight, penalty), arrivals = self.weights, self.arrivals
-        floor = -math.inf if last else self.tokens[0][0] - self.beam
-        ended: dict[int, _Token] = {}
-        for score, state, history, source, start in self.tokens:
+        letter_penalty = self.search.lexicon.letter_penalty
+        ended: dict[tuple[int, int], _Token] = {}
+        for score, state, history, source, start, end, letters in self.tokens:
             for _, text, number, share, pronounced in state.ends:
+                text, spelled = text or composed(letters), -letter_penalty * len(letters)
                 language, following = self._predict(history, number, text)
-                plain = score - weight * state.outlook + state.leaving + pronounced
-                new = plain + weight * (language + share) - penalty
-                if new > floor:
-                    key = following * _STATES + state.after.serial
+                language += share + spelled
+                plain = score - weight * (state.outlook + spelled) + state.leaving + pronounced
+                if (new := plain + weight * language - penalty) > floor:
+                    key = following, state.after.serial
                     node = ended[key][3] if key in ended else len(arrivals)
                     if key not in ended:
                         arrivals.append(-math.inf)
                     if new > arrivals[node]:
                         arrivals[node] = new
-                        ended[key] = new, state.after, following, node, end
+                        ended[key] = new, state.after, following, node, end, end, ""
                     acoustic = plain - arrivals[source]
-                    link = Link(source, node, text, start, end, acoustic, language + share)
-                    self.links.append(link)
+                    self.links.append(Link(source, node, text, start, end, acoustic, language))
         if ended:
             self.tokens += ended.values()
-            self.tokens.sort(key=itemgetter(0), reverse=True)
+            self.tokens.sort(key=_FIRST, reverse=True)
 
     def _finish(self, end: int) -> Lattice:
         """End the sentences. If all that are left stop inside a word, that word is dropped."""
         whole = [x for x in self.tokens if not x[1].inside and x[1].leaving > -math.inf]
         marker, last = self.model.number(END) if self.model else 0, len(self.arrivals)
-        for score, state, history, node, _ in whole or self.tokens:
+        for score, state, history, node, *_ in whole or self.tokens:
             acoustic = score - self.arrivals[node] + (state.leaving if whole else 0.0)
             language = max(self._predict(history, marker, "")[0], _IMPOSSIBLE)
             self.links.append(Link(node, last, "", end, end, acoustic, language))
@@ -179,9 +216,10 @@ def ctc_search(
     *,
     weight: float = 0.5,
     word_penalty: float = -1.5,
-    letter_penalty: float = 2.5,
-    beam: float = 10.0,
-    width: int = 100,
+    letter_penalty: float = 1.5,
+    beam: float = 8.0,
+    width: int = 32,
+    output_beam: float = 5.0,
     blank: int | None = None,
 ) -> WordSearch:
     """A beam search for a CTC model whose outputs are letters or pieces of words.
@@ -200,6 +238,7 @@ def ctc_search(
         letter_penalty: An unknown word has the log-probability of <unk>, less this for each letter.
         beam: How far a path may fall behind the best, in nats.
         width: The most paths that are kept at each frame.
+        output_beam: How far an output may be behind its frame's best and still be tried, in nats.
         blank: The number of the blank. By default it is the label "", "<pad>", "[PAD]", "<blank>",
             "<blk>" or "_". Where there is none of those, it is one more output after the labels.
 
@@ -217,7 +256,8 @@ def ctc_search(
             raise UserError(f"The labels must be numbered from 0 to {len(labels) - 1}.")
         labels = sorted(labels, key=labels.__getitem__)
     weights = Weights(weight, word_penalty) if model else Weights(1.0, 0.0)
-    return WordSearch(Spelled(model, list(labels), blank, letter_penalty), weights, beam, width)
+    lexicon = Spelled(model, list(labels), blank, letter_penalty)
+    return WordSearch(lexicon, weights, beam, width, output_beam)
 
 
 def lexicon_search(
@@ -254,4 +294,4 @@ def lexicon_search(
     'go two'
     """
     lexicon = Pronounced(model, topology, words, silence)
-    return WordSearch(lexicon, Weights(weight, word_penalty), beam, width)
+    return WordSearch(lexicon, Weights(weight, word_penalty), beam, width, output_beam=beam)

@@ -58,7 +58,7 @@ def test_pronounced_words_are_the_best_of_all_sentences(states, durations, frame
     ids=["letters", "wav2vec 2.0", "pieces"],
 )
 def test_spelled_words_are_the_best_of_all_alignments(labels):
-    search = hj.ctc_search(labels, MODEL, weight=0.4, word_penalty=-1, **UNPRUNED)
+    search = hj.ctc_search(labels, MODEL, weight=0.4, word_penalty=-1, output_beam=99, **UNPRUNED)
     written = [
         "",
         *(x.replace("<unk>", "").replace("|", " ").replace("▁", " ") for x in labels[1:]),
@@ -68,7 +68,7 @@ def test_spelled_words_are_the_best_of_all_alignments(labels):
 
     def language(text):
         unknown = sum(len(x) for x in text.lower().split() if x not in MODEL)
-        return 0.4 * (math.log(10) * MODEL.score(text.lower()) - 2.5 * unknown) + len(text.split())
+        return 0.4 * (math.log(10) * MODEL.score(text.lower()) - 1.5 * unknown) + len(text.split())
 
     priors = np.array(list(map(language, texts)))
     for seed in range(20):
