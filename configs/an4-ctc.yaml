@@ -1,3 +1,3 @@
-# The network of an4-hybrid, trained by CTC.
+# The network and the language model of an4-hybrid, trained by CTC.
 extends: an4-hybrid
 system: {kind: ctc}

@@ -23,8 +23,9 @@ from hybrid_jax.runs.tables import markdown
 ACOUSTIC_MODEL = "facebook/wav2vec2-base-960h"
 LABELS = ["<pad>", "<s>", "</s>", "<unk>", *"|ETAONIHSRDLUMWCFGYPBVK'XJQZ"]
 RECORDINGS, DEVELOPMENT = 64, 24  # our defaults were chosen on the first ones, which are left out
-# Each stands for a weaker acoustic model: the logits are scaled, and get Gaussian noise.
-CONDITIONS = {"as they are": (1.0, 0.0), "halved, noise 1": (0.5, 1.0), "halved, 1.5": (0.5, 1.5)}
+# The second stands for a weaker acoustic model: the logits are scaled, and get Gaussian noise.
+CONDITIONS = {"as they are": (1.0, 0.0), "noisy": (0.5, 1.0)}
+BEAMS = (100, 10), (32, 8), (8, 5), (4, 4)  # the first are pyctcdecode's defaults, the second ours
 
 
 @cache
@@ -61,7 +62,7 @@ def sentences() -> list[tuple[str, ...]]:
 
 
 def beam_search() -> str:
-    """Ours at its defaults, and pyctcdecode both at its own and with our narrower beam."""
+    """Both with one ARPA file, the same weights, and the same beams."""
     import kenlm
     import pyctcdecode
 
@@ -77,29 +78,27 @@ def beam_search() -> str:
     def error(found: list[str]) -> float:
         return 100 * sum(map(hj.mbr.word_error, found, said)) / sum(len(x.split()) for x in said)
 
-    def afresh(given: list[np.ndarray]) -> list[str]:
+    def ours(given: list[np.ndarray], width: int, beam: float) -> list[str]:
         search.lexicon = copy.copy(search.lexicon)  # which forgets the states of the last round
+        search.width, search.beam = width, beam
         return list(map(search.decode, given))
 
-    def peer(given: list[np.ndarray], **options: float) -> list[str]:
-        return [theirs.decode(x, **options) for x in given]
+    def peer(given: list[np.ndarray], width: int, beam: float) -> list[str]:
+        return [theirs.decode(x, width, -beam) for x in given]
 
     rows, rng, search = [], np.random.default_rng(0), hj.ctc_search(LABELS, model)
-    narrow = {"beam_width": search.width, "beam_prune_logp": -search.beam}
     for name, (scale, noise) in CONDITIONS.items():
         given = [scale * x + noise * rng.normal(size=x.shape) for x in logits]
         for x in given:
             x[:, 1:4] = -30  # pyctcdecode would write out <s>, </s> and <unk>
-        rivals = afresh, peer, partial(peer, **narrow)
-        timings = race({n: partial(x, given) for n, x in enumerate(rivals)}, 3, patience=2)
-        ours, *peers = timings.values()
-        fastest = min(peers, key=lambda x: x.steady)
-        greedy = error(list(map(hj.ctc_search(LABELS, width=1).decode, given)))
-        cells = [f"{milliseconds(x.steady)} ({error(x.answer):.1f})" for x in timings.values()]
-        ratio = fastest.steady / ours.steady
-        rows.append([name, f"({greedy:.1f})", *cells, ratio, spread(fastest, ours)])
-    header = ["logits", "no model", "ours", "pyctcdecode", "with our beam", "speed-up", "range"]
-    return markdown(header, rows)
+        for beam in BEAMS:
+            rivals = {"ours": partial(ours, given, *beam), "peer": partial(peer, given, *beam)}
+            a, b = race(rivals, rounds=3, patience=1).values()
+            errors, times = (error(a.answer), error(b.answer)), (a.steady, b.steady)
+            ratio = b.steady / a.steady, spread(b, a)
+            rows.append([name, "{}, {}".format(*beam), *errors, *map(milliseconds, times), *ratio])
+    header = ["logits", "width, beam", "our WER", "its WER", "ours", "pyctcdecode"]
+    return markdown([*header, "speed-up", "range"], rows)
 
 
 TABLES = {"beam-search": beam_search}

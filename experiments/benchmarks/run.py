@@ -63,12 +63,14 @@ def main(wanted: list[str]) -> None:
     import direct
     import functions
     import graphs
+    import language
     import networks
     import segments
     import speech
 
     tables = chain.TABLES | speech.TABLES | graphs.TABLES | networks.TABLES | functions.TABLES
     tables |= segments.TABLES | direct.TABLES
+    tables |= language.TABLES
     if unknown := set(wanted) - {*processes, *tables}:
         sys.exit(f"No table {unknown.pop()}. Choose from: {', '.join(processes | tables)}.")
     for name, make in tables.items():

@@ -9,6 +9,7 @@ import soundfile
 
 import hybrid_jax as hj
 from hybrid_jax.errors import UserError
+from hybrid_jax.runs import documents, schema
 from tests import voices
 from tests.corpora import command
 
@@ -58,6 +59,11 @@ def test_an_estimated_model_tells_homophones_apart(corpus, tmp_path):
     assert last.split()[4:] == ["abb", f"{doubtful:.4f}"]
     with pytest.raises(UserError, match="needs --jsonl"):
         command("predict", run, corpus / "new.wav", "--top-k", "2")
+
+
+def test_a_transducer_leaves_out_the_model_that_it_inherits():
+    document, _ = documents.assemble("an4-hybrid", {"system": {"kind": "transducer"}})
+    assert document["language_model"] and schema.parse(document).language_model is None
 
 
 def test_ctc_takes_an_arpa_file_and_the_run_stands_alone(corpus, tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator
 
 from hybrid_jax.data.speech import Corpus, Utterance
 from hybrid_jax.errors import UserError
@@ -58,6 +58,13 @@ class SpeechConfig(TaskConfig):
     )
 
     inputs_section: ClassVar[str | None] = "features"
+
+    @field_validator("language_model")
+    @classmethod
+    def _for_words(cls, model: LanguageModel | None, info: ValidationInfo) -> LanguageModel | None:
+        """A transducer recognises no words, and may extend a config that estimates a model."""
+        transducer = getattr(info.data.get("system"), "kind", None) == "transducer"
+        return None if transducer and model and not (model.path or model.text) else model
 
     def read(self, path: Path, *, whole: bool = False) -> list[Example]:
         """A file's utterances. Of a corpus with its own test set, only that unless `whole`."""

@@ -70,7 +70,7 @@ class Search:
     def use(self, config: language.LanguageModel | None, model: NGramModel) -> None:
         """Take a language model, before any search for words."""
         if "words" not in self.units:
-            raise UserError("language_model: this run recognises phones, and no words.")
+            raise UserError("language_model: this run recognises only phones. Set it to null.")
         self._language, self.language_model = config, model
 
     @cached_property
