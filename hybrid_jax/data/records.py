@@ -16,7 +16,7 @@ from typing import IO, NamedTuple
 from hybrid_jax.data.files import open_bytes, unreadable
 from hybrid_jax.errors import UserError
 
-CELLS = 2**18  # that are held as text at once
+_CELLS, _FEWEST_ROWS = 2**16, 1024  # in a part: few enough to stay in the processor's cache
 _DELIMITERS = "\t;,"  # among equally frequent ones the first, which a name is least likely to hold
 _QUOTED = r'"(?:[^"]|"")*"'
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
@@ -74,8 +74,13 @@ def _split(file: IO[str], source: str, delimiter: str | None) -> Iterator[Record
         if len(texts) > len(rows):  # a quoted cell has a line break
             bounds = itertools.pairwise(end - ends[0] for end in ends)
             texts = ["".join(texts[first:last]) for first, last in bounds]
-        size = size if ends[0] else CELLS // len(rows[0]) + 1
+        size = size if ends[0] else rows_in_a_part(len(rows[0]))
         yield Records(rows, [skipped + end + 1 for end in ends[:-1]], texts, delimiter)
+
+
+def rows_in_a_part(columns: int) -> int:
+    """How many rows of a table are read at once."""
+    return max(_CELLS // max(columns, 1), _FEWEST_ROWS)
 
 
 def _delimiter(header: str) -> str:

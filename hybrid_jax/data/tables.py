@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hybrid_jax.data.files import unreadable
-from hybrid_jax.data.records import CELLS, Records, records
+from hybrid_jax.data.records import Records, records, rows_in_a_part
 from hybrid_jax.errors import UserError, choices, extra
 
 _PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -162,8 +162,7 @@ class Table:
         types = pd.ArrowDtype if arrow_types else None
         try:
             with parquet.ParquetFile(self.content, pre_buffer=False) as file:
-                size = CELLS // max(file.metadata.num_columns, 1) + 1
-                for batch in file.iter_batches(size):
+                for batch in file.iter_batches(rows_in_a_part(file.metadata.num_columns)):
                     yield batch.to_pandas(ignore_metadata=True, types_mapper=types)
         except (OSError, arrow.ArrowException) as error:
             raise unreadable(Path(self.source), error) from None
@@ -185,8 +184,8 @@ class Table:
                 kept = are_rows(found, len(names))
                 rows, lines = [x or [""] for x in compress(rows, kept)], list(compress(lines, kept))
                 self._check_widths(rows, lines, names)
-            cells = np.array(rows, object).reshape(-1, len(names))
-            yield Part(pd.DataFrame(cells, np.array(lines, int), names, object), self)
+            cells = np.fromiter(chain.from_iterable(rows), object).reshape(-1, len(names))
+            yield Part(pd.DataFrame(cells, np.array(lines, int), names, object, copy=False), self)
 
     def _names(self, header: Records) -> list[str]:
         names = [name.strip() for name in header.rows[0]]

@@ -112,9 +112,9 @@ def test_an_offset_that_float32_cannot_hold_changes_nothing():
 
 
 def test_bic_finds_the_number_of_states_with_one_compilation():
-    before = em._steps_on_small_data._cache_size()
+    before = em._compiled(small=True, hopeful=True)._cache_size()
     choice = choose_hmm(KEY, READINGS, range(1, 6))
-    assert em._steps_on_small_data._cache_size() <= before + 1
+    assert em._compiled(small=True, hopeful=True)._cache_size() <= before + 1
     assert len(choice.hmm.start) == 2
     expected = (1 + 2 + 8) * np.log(FRAMES) - 2 * choice.hmm.log_likelihood(READINGS)
     close([choice.bics[2], choice.hmm.bic(READINGS)], [expected] * 2)

@@ -195,6 +195,9 @@ def test_no_column_is_left_out_or_taken_for_a_sequence_in_silence(caplog):
     table = readings(100).assign(seconds=np.arange(100) * 0.5, note=["a", "b"] * 50)
     assert splits(table, label_column="state").train[0].inputs.names == ("power", "door")
     assert all(repr(name) in caplog.text for name in ("when", "seconds", "note"))
+    assert "go back" not in caplog.text
+    splits(table[::-1].astype({"when": str}), label_column="state")
+    assert "The times in 'when' go back" in caplog.text
     with pytest.raises(UserError, match=r"data\.sequence_column=machine"):
         splits(table.assign(machine=np.arange(100) // 20), label_column="state")
 

@@ -1,7 +1,8 @@
 """Expectation-maximisation for HMMs and hidden semi-Markov models, from one start or several."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
@@ -12,8 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from hybrid_jax.errors import UserError
 from hybrid_jax.estimators.hmm.packing import Packed, pack, with_separator
+from hybrid_jax.structures.backends.choice import without_fallback
+from hybrid_jax.structures.calls import quick_to_compile
 from hybrid_jax.structures.emissions import protocol
 from hybrid_jax.structures.emissions.discrete import normalised
+from hybrid_jax.structures.hmm import HMM
 from hybrid_jax.structures.hmm.hidden import HiddenModel, column_names
 from hybrid_jax.structures.hmm.sequences import Lengths, Observations, Sequences
 from hybrid_jax.structures.logspace import log
@@ -123,10 +127,16 @@ def _steps(models: Any, data: Packed, live: Array, priors: Priors) -> tuple:
     return jax.tree.map(lambda x: x[None], result)
 
 
-# JAX 0.10 still has XLA's older code generator for CPUs, which compiles this in half the time.
-_OLDER_GENERATOR = {"xla_cpu_use_fusion_emitters": False} if jax.__version__[:5] == "0.10." else {}
-_steps_on_small_data = jax.jit(_steps, compiler_options=_OLDER_GENERATOR)
-_steps_on_large_data = jax.jit(_steps)
+def _hopeful_steps(models: Any, data: Packed, live: Array, priors: Priors) -> tuple:
+    """Without the chain's exact fallback, which is slow to compile. NaN says that it is needed."""
+    with without_fallback(True):
+        return _steps(models, data, live, priors)
+
+
+@functools.cache
+def _compiled(*, small: bool, hopeful: bool) -> Callable[..., tuple]:
+    options = quick_to_compile() if small else None
+    return jax.jit(_hopeful_steps if hopeful else _steps, compiler_options=options)
 
 
 @dataclasses.dataclass
@@ -178,10 +188,15 @@ def climb(
     dtype = np.result_type(np.float32, data.frames.dtype, *jax.tree.leaves(models))
     models = jax.tree.map(lambda x: x.astype(dtype), models)
     models, *arguments = jax.device_put((models, data, np.arange(size) < (states or size), priors))
-    steps = _steps_on_small_data if data.frames.size <= SMALL_DATA else _steps_on_large_data
+    small = data.frames.size <= SMALL_DATA
+    # A start or a transition that is impossible is what usually calls for the fallback.
+    hopeful = small and isinstance(starts[0], HMM) and bool(priors.pseudocount > 0)
     runs = [_Run() for _ in starts]
     for remaining in reversed(range(iterations)):
-        following, each = steps(models, *arguments)
+        following, each = _compiled(small=small, hopeful=hopeful)(models, *arguments)
+        if hopeful and np.isnan(each).any():
+            hopeful = False
+            following, each = _compiled(small=small, hopeful=hopeful)(models, *arguments)
         totals = np.asarray(each, float).sum(1)
         for run, total in zip(runs, totals.tolist(), strict=True):
             run.record(models, total, None if tolerance is None else tolerance * frames)

@@ -18,6 +18,7 @@ from hybrid_jax.structures.emissions.protocol import Shapes, nearest_zero
 from hybrid_jax.structures.logspace import log, logsumexp, softmax
 
 _UNVISITED = 1e-10  # a state with less weight than this keeps its parameters
+_FEW_COLUMNS = 8  # up to which writing each one out is ten times as fast, and as quick to compile
 
 
 def _shapes(each: tuple[int, ...], means: Array, covariances: Array) -> Shapes:
@@ -79,6 +80,8 @@ class Gaussian(NamedTuple):
         return jax.lax.cond(seen.all(), *ways)
 
     def log_prob(self, x: Float[Array, "frames columns"]) -> Float[Array, "frames states"]:
+        if not self._full and x.shape[1] <= _FEW_COLUMNS:
+            return normal.log_densities_by_column(x, self.means, self.covariances)
         return self._by_state(normal.log_density, normal.log_density_with_gaps, x).T
 
     def sample(

@@ -41,6 +41,22 @@ def log_density(offsets: Offsets, seen: Seen, covariance: Array) -> Float[Array,
     return -(distances + len(root) * _LOG_2_PI) / 2 - jnp.log(jnp.diagonal(root)).sum()
 
 
+def log_densities_by_column(
+    x: Float[Array, "frames columns"],
+    means: Float[Array, "states columns"],
+    variances: Float[Array, "states columns"],
+) -> Float[Array, "frames states"]:
+    """`log_density` for all the states' diagonal covariances, as one loop with no reduction."""
+    scales, constants = jax.lax.rsqrt(variances), jnp.log(variances) + _LOG_2_PI
+
+    def term(c: int) -> Array:
+        seen = ~jnp.isnan(x[:, c, None])
+        whitened = jnp.where(seen, x[:, c, None] - means[None, :, c], 0) * scales[None, :, c]
+        return jnp.where(seen, whitened**2 + constants[None, :, c], 0)
+
+    return -sum(map(term, range(1, x.shape[1])), term(0)) / 2
+
+
 def moments(offsets: Offsets, seen: Seen, weights: Array, covariance: Array) -> Moments:
     """For a diagonal covariance with any gaps, or for a full one with none."""
     weighted, weight = offsets * weights[None], weights.sum()

@@ -1,5 +1,6 @@
 """The config of the series task."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -25,6 +26,8 @@ from hybrid_jax.tasks.tagging.decoders import Additive, Viterbi
 from hybrid_jax.tasks.tagging.heads import CRFHead
 from hybrid_jax.training.config import SequenceTraining
 from hybrid_jax.training.problem import Params
+
+logger = logging.getLogger(__name__)
 
 Objective = Annotated[
     objectives.Likelihood
@@ -117,6 +120,8 @@ class SeriesConfig(TaskConfig):
         if self.data.label_column is None:
             if source:
                 raise UserError("train.init_from: an HMM is always fitted afresh.")
+            if isinstance(self.head, DurationHead):
+                raise UserError("head.kind: a segment model needs data.label_column.")
             fitted = self.hmm.thinned(splits.train)
             task = self.restore(self.hmm.fit(self.seed, fitted))
             return task, Splits(pieces(fitted, self.piece_rows), splits.dev or fitted, splits.test)
@@ -130,10 +135,17 @@ class SeriesConfig(TaskConfig):
     def _learnt(self, splits: Splits, source: Trained | None) -> Vocabularies:
         given = splits.given_for_training()
         labels = sorted({label for x in given for label in x.labels if label is not None})
-        if len({label for x in splits.train for label in x.labels} - {None}) < 2:
+        trained = {label for x in splits.train for label in x.labels} - {None}
+        if len(trained) < 2:
             raise UserError(
                 f"{given[0].source}, column {self.data.label_column!r}: the rows for training all "
                 "have one label. Check data.label_column, or give data.dev to train on them all."
+            )
+        for label in sorted(set(labels) - trained):
+            logger.warning(
+                "The label %r is only in the rows held out for development, so it cannot be "
+                "learnt. Give data.dev, or a smaller data.dev_fraction.",
+                label,
             )
         readings = Readings.fit(self.embedding, splits.train)
         vocabularies = {"labels": labels, "inputs": readings.stored}

@@ -253,7 +253,8 @@ def _by_time(
 
 def _three_stretches(example: Example, first: float, last: float) -> Iterator[Example]:
     rows = len(example.inputs)
-    known = np.flatnonzero(np.not_equal(example.labels, None)) if example.labels else range(rows)  # type: ignore[call-overload]
+    labels = np.array(example.labels, object)
+    known = np.flatnonzero(pd.notna(labels)) if len(labels) else np.arange(rows)
     places = (round(share * len(known)) for share in (first, last))
     bounds = [0 if i == 0 else rows if i == len(known) else int(known[i]) for i in places]
     return (cut(example, *pair) for pair in pairwise([0, *bounds, rows]))

@@ -87,8 +87,10 @@ def _of_text(table: Table, predictions: Predictions) -> Iterator[str]:
     end = "\r" * text.endswith("\r\n")
     headings = (delimiter + quoted(x, delimiter) for x in predictions.headings(names))
     yield _extended(text, "".join(headings), end)
+    columns = len(names)
     for found in stream:
-        kept = are_rows(found, len(names))
+        columns = max(columns, len(found.rows[0]))  # R gives its row names no heading
+        kept = are_rows(found, columns)
         rows = slice(done, done := done + sum(kept))
         added = _added(predictions, rows, delimiter, table.dialect.decimal)
         pairs = zip(found.texts, kept, strict=True)

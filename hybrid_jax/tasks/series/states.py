@@ -122,7 +122,7 @@ class HiddenStates(Section):
 
 
 def _default_kind(name: str, values: NDArray[np.float64]) -> str:
-    if np.isin(values, (0, 1)).all():
+    if np.unique(values).tolist() == [0, 1]:
         return "bernoulli"
     if (values % 1 == 0).all():
         logger.warning(

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_SAMPLE = 2**18  # cells
+_SAMPLE, _FEWEST_ROWS = 2**19, 100  # cells in all the tables, and rows in each
 _FEWEST_TO_JUDGE = 12  # values; fewer may rise, or come in blocks, by chance
 _ROW_NAMES = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|time|timestamp|date", re.I)
 _IDENTIFIERS = re.compile(
@@ -25,13 +25,9 @@ _IDENTIFIERS = re.compile(
     re.I,
 )
 _TIME_STAMP = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d")
+_ISO_DATE = r"\d{4}-\d\d-\d\d"
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
-_TIMES, _COUNTER, _TEXT, _IDENTIFIER = (
-    "holds times",
-    "rises from row to row, as a time or a counter does",
-    "holds text; name it in data.categorical_columns to use it",
-    "looks like an identifier",
-)
+_TIMES, _IDENTIFIER = "holds times", "looks like an identifier"
 
 
 def surveyed(data: "SeriesData", tables: Sequence[Table]) -> "SeriesData":
@@ -55,6 +51,7 @@ def surveyed(data: "SeriesData", tables: Sequence[Table]) -> "SeriesData":
                 "the columns to use in data.feature_columns."
             )
         if reason:
+            _check_order(name, column, sequences)
             logger.warning("The column %r is left out, since it %s.", name, reason)
             continue
         features.append(name)
@@ -73,12 +70,13 @@ def _sample(tables: Sequence[Table]) -> Part:
     """Evenly spaced rows, with the first table's columns. The index gives each row's table."""
     samples = []
     for table in tables:
-        kept, step = [], 1
+        kept, step, rows = [], 1, 0
         for part in table.parts():
             kept.append(part.cells.iloc[::step].copy())
-            if sum(x.size for x in kept) * len(tables) > 2 * _SAMPLE:
+            most = max(_SAMPLE // len(tables) // max(part.cells.shape[1], 1), _FEWEST_ROWS)
+            while (rows := sum(map(len, kept))) > most:
                 kept, step = [pd.concat(kept).iloc[::2]], 2 * step
-        if not sum(map(len, kept)):
+        if not rows:
             raise UserError(f"{table.source} has no rows.")
         samples.append(pd.concat(kept))
     alike = [x for x in samples if x.columns.equals(samples[0].columns)]
@@ -117,10 +115,24 @@ def _objection(name: str, column: pd.Series, sequences: list, table: Table) -> s
     if column.dtype == "category":
         return None
     if mostly_text:
-        return _TEXT
+        return "holds text; name it in data.categorical_columns to use it"
     steps = values.groupby(sequences, sort=False).diff().dropna()
     rises = len(steps) >= _FEWEST_TO_JUDGE and steps.min() >= 0 and steps.median() > 0
-    return _COUNTER if rises else None
+    return "rises from row to row, as a time or a counter does" if rises else None
+
+
+def _check_order(name: str, column: pd.Series, sequences: list) -> None:
+    """Warn if a column of ISO time stamps shows the rows to be out of order."""
+    if column.dtype.kind != "M":
+        if not column.astype(str).str.match(_ISO_DATE).any():
+            return
+        column = pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True)
+    if (column.groupby(sequences, sort=False).diff() < pd.Timedelta(0)).any():
+        logger.warning(
+            "The times in %r go back somewhere, but the rows are taken in the order given. Sort "
+            "the table, or give data.sequence_column if it holds several recordings.",
+            name,
+        )
 
 
 def _blocks(codes: np.ndarray) -> int:
