@@ -20,6 +20,7 @@ _TOKENIZER = [
     "added_tokens.json",
     "special_tokens_map.json",
 ]
+_SPEECH = ["preprocessor_config.json", "processor_config.json", "vocab.json"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class ModelFiles:
         `tensors`, so that a model that is not supported is refused before they are downloaded.
         """
         if not (path := Path(name).expanduser()).is_dir():
-            folder = _download(name, revision, ["config.json", _WEIGHTS, _INDEX, *_TOKENIZER])
+            wanted = ["config.json", _WEIGHTS, _INDEX, *_TOKENIZER, *_SPEECH]
+            folder = _download(name, revision, wanted)
             return cls(name, folder, folder.name)
         if revision is not None:
             raise UserError(f"The model {name!r} is a folder, so it has no revision {revision!r}.")

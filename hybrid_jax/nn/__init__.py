@@ -17,6 +17,7 @@ from hybrid_jax.nn.recurrent import LSTM, RNN
 from hybrid_jax.nn.sparse import SparseFeatures, SparseScores
 from hybrid_jax.nn.speech import GMMEmissions, Transducer
 from hybrid_jax.nn.transformer import TextEncoder, Transformer
+from hybrid_jax.nn.wav2vec import Wav2Vec2
 
 __all__ = [
     "CNN",
@@ -44,6 +45,7 @@ __all__ = [
     "Tokens",
     "Transducer",
     "Transformer",
+    "Wav2Vec2",
     "WindowMLP",
     "displacement_graph",
 ]

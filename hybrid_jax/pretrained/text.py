@@ -68,23 +68,12 @@ def recorded_module(record: Mapping[str, Any], averaged: int = 1) -> nn.TextEnco
 
 
 def load_encoder(name: str, layers: int | None = None, *, revision: str | None = None) -> Encoder:
-    """A text encoder that the transformers library saved, as a Flax module.
+    """As `hj.pretrained.load_encoder`, but a model that is not for text is refused."""
+    return read_text_encoder(ModelFiles.fetch(name, revision), layers)
 
-    The families are BERT, RoBERTa, XLM-R, CamemBERT, DistilBERT, ELECTRA and ModernBERT.
 
-    Args:
-        name: of a folder, or of a model on the Hugging Face Hub.
-        layers: keep only the first so many.
-        revision: a branch, tag or commit on the hub; by default, the main branch.
-
-    Returns:
-        The encoder, without any head that the model had on top.
-
-    >>> encoder = load_encoder("distilbert/distilbert-base-uncased")  # doctest: +SKIP
-    >>> subwords = encoder.splitter()([["Time", "flies"]]).subwords  # doctest: +SKIP
-    >>> encoder.module.apply({"params": encoder.params}, subwords, subwords >= 0)  # doctest: +SKIP
-    """
-    files = ModelFiles.fetch(name, revision)
+def read_text_encoder(files: ModelFiles, layers: int | None = None) -> Encoder:
+    """The encoder in a model's files, or its first so many `layers`."""
     if (kind := str(files.settings("config.json").get("model_type"))) not in FAMILIES:
         raise files.refusal(
             f"has model_type {kind!r}, which is not supported. These are: {', '.join(FAMILIES)}."
