@@ -61,6 +61,7 @@ def main(wanted: list[str]) -> None:
     # Only now: a child's peak memory is never reported below its parent's.
     import chain
     import direct
+    import forced
     import functions
     import graphs
     import language
@@ -70,7 +71,7 @@ def main(wanted: list[str]) -> None:
 
     tables = chain.TABLES | speech.TABLES | graphs.TABLES | networks.TABLES | functions.TABLES
     tables |= segments.TABLES | direct.TABLES
-    tables |= language.TABLES
+    tables |= language.TABLES | forced.TABLES
     if unknown := set(wanted) - {*processes, *tables}:
         sys.exit(f"No table {unknown.pop()}. Choose from: {', '.join(processes | tables)}.")
     for name, make in tables.items():

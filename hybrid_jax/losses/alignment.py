@@ -29,10 +29,10 @@ from hybrid_jax.structures.logspace import (
 )
 from hybrid_jax.structures.state_graph import Graph, StateGraph
 
-_TRANSCRIPTS = {"logit_lengths": "batch", "labels": "batch transcript", "label_lengths": "batch"}
+TRANSCRIPTS = {"logit_lengths": "batch", "labels": "batch transcript", "label_lengths": "batch"}
 
 
-def _checked(
+def checked(
     shape: tuple[int, ...],
     logit_lengths: ArrayLike,
     labels: ArrayLike,
@@ -65,7 +65,7 @@ def _checked(
     return jnp.clip(sizes[0], 0, frames), labels, sizes[1], wrong
 
 
-def _logits(logits: ArrayLike, layout: str) -> Array:
+def logits_of(logits: ArrayLike, layout: str) -> Array:
     (logits,) = checks.as_floats(logits)
     if logits.ndim != layout.count(",") + 1:
         raise ValueError(f"logits has shape {logits.shape}, which does not fit ({layout}).")
@@ -96,7 +96,7 @@ def _own_columns(logits: Array, graph: Graph) -> tuple[Array, Graph]:
     return columns, graph._replace(outputs=jnp.where(state % 2 == 1, (state + 1) // 2, 0))
 
 
-@public("batch", axes=_TRANSCRIPTS | {"logits": "batch positions symbols"}, static=["blank"])
+@public("batch", axes=TRANSCRIPTS | {"logits": "batch positions symbols"}, static=["blank"])
 def ctc(
     logits: ArrayLike,
     logit_lengths: ArrayLike,
@@ -110,8 +110,8 @@ def ctc(
     >>> round(float(loss[0]), 3)
     0.288
     """
-    logits = _logits(logits, "B, T, V")
-    frames, labels, sizes, wrong = _checked(
+    logits = logits_of(logits, "B, T, V")
+    frames, labels, sizes, wrong = checked(
         logits.shape, logit_lengths, labels, label_lengths, blank
     )
     kept = (jnp.arange(logits.shape[1])[None] < frames[:, None])[..., None]
@@ -153,7 +153,7 @@ def _lattice(
     return spoil(unless_forbidden(clip_value(-score), score), wrong)
 
 
-@public("batch", axes=_TRANSCRIPTS | {"logits": "batch positions places symbols"}, static=["blank"])
+@public("batch", axes=TRANSCRIPTS | {"logits": "batch positions places symbols"}, static=["blank"])
 def transducer(
     logits: ArrayLike,
     logit_lengths: ArrayLike,
@@ -167,9 +167,9 @@ def transducer(
     >>> round(float(loss[0]), 3)
     1.386
     """
-    logits = _logits(logits, "B, T, U + 1, V")
+    logits = logits_of(logits, "B, T, U + 1, V")
     batch, length, width, symbols = logits.shape
-    frames, labels, sizes, wrong = _checked(
+    frames, labels, sizes, wrong = checked(
         (batch, length, symbols), logit_lengths, labels, label_lengths, blank
     )
     frame, place = jnp.arange(length)[None, :, None], jnp.arange(width)[None, None]
@@ -191,7 +191,7 @@ def joint_transducer(
     """
     batch, length = encoded.shape[:2]
     _, width, symbols = jax.eval_shape(joint, encoded[:, 0]).shape
-    frames, labels, sizes, wrong = _checked(
+    frames, labels, sizes, wrong = checked(
         (batch, length, symbols), logit_lengths, labels, label_lengths, blank
     )
 

@@ -7,6 +7,7 @@ from hybrid_jax.mbr.beam import Transcript, ctc_beam, ctc_greedy, transducer_bea
 from hybrid_jax.mbr.candidates import Choice, choose, word_error
 from hybrid_jax.mbr.constituents import brackets
 from hybrid_jax.mbr.decomposed import additive, expected_loss, hamming, zero_one
+from hybrid_jax.mbr.forced import ctc_align
 from hybrid_jax.mbr.sequence_losses import edit_distance, sentence_f1
 from hybrid_jax.mbr.span_sets import best_spans, spans
 from hybrid_jax.mbr.whole import reranked, sampled, sampled_loss
@@ -18,6 +19,7 @@ __all__ = [
     "best_spans",
     "brackets",
     "choose",
+    "ctc_align",
     "ctc_beam",
     "ctc_greedy",
     "edit_distance",
