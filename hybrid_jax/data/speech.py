@@ -1,17 +1,19 @@
 """Corpora of speech: which kind a path holds, and those that are folders of recordings."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from hybrid_jax.data import archives, audio, kaldi
 from hybrid_jax.data.files import read_bytes
 from hybrid_jax.data.lexicons import SILENCE, Lexicon, parse_lexicon
 from hybrid_jax.data.manifests import read_manifest
 from hybrid_jax.data.spelling import spoken_words
+from hybrid_jax.data.textgrids import parse_textgrid, words_and_phones
 from hybrid_jax.data.timed import Timed
-from hybrid_jax.data.utterances import Utterance
+from hybrid_jax.data.utterances import Utterance, of_file
 from hybrid_jax.errors import UserError
 
 __all__ = [
@@ -23,7 +25,11 @@ __all__ = [
     "Utterance",
     "parse_lexicon",
     "read_corpus",
+    "transcript_beside",
 ]
+
+# The files that share a recording's name, by suffix: each one's content, and its place.
+_Siblings = dict[str, tuple[Callable[[], bytes], str]]
 
 _TIMIT_RATE = 16000  # its times are numbers of samples
 _TIMED_LINE = re.compile(r"\s*[0-9.]+\s+[0-9.]+\s+[^\s0-9].*")
@@ -49,10 +55,11 @@ class Corpus(NamedTuple):
     lexicon: Lexicon | None = None
 
 
-def read_corpus(path: Path, encoding: str = "utf-8") -> Corpus:
+def read_corpus(path: Path, encoding: str = "utf-8", *, lenient: bool = False) -> Corpus:
     """An audio file, a manifest, a Kaldi or Common Voice folder, or a folder or archive of audio.
 
-    The last may be AN4 or TIMIT. `encoding` is that of manifests and transcripts.
+    The last may be AN4 or TIMIT. `encoding` is that of manifests and transcripts. If
+    `lenient`, a fault in one recording of a folder is raised only when its audio is asked for.
     """
     if path.name == kaldi.INDEX or (path / kaldi.INDEX).is_file():
         return Corpus(kaldi.read_kaldi(path if path.is_dir() else path.parent, encoding), [])
@@ -60,10 +67,10 @@ def read_corpus(path: Path, encoding: str = "utf-8") -> Corpus:
         test = read_manifest(path / "test.tsv", encoding) if (path / "test.tsv").exists() else []
         return Corpus(read_manifest(path / "train.tsv", encoding), test)
     if archives.holds_files(path):
-        return _from_files(path, archives.files(path), encoding)
+        return _from_files(path, archives.files(path), encoding, lenient)
     if path.suffix.lower() in audio.SUFFIXES + audio.UNREADABLE:
         _check_readable(str(path))
-        return Corpus([Utterance(path.stem, str(path), partial(read_bytes, path))], [])
+        return Corpus([of_file(path, path.stem, str(path))], [])
     return Corpus(read_manifest(path, encoding), [])
 
 
@@ -72,38 +79,90 @@ def _check_readable(name: str) -> None:
         raise UserError(f"{name}: convert it to WAV, FLAC, MP3, OGG or Opus.")
 
 
-def _from_files(path: Path, files: archives.Files, encoding: str) -> Corpus:
+def _from_files(path: Path, files: archives.Files, encoding: str, lenient: bool) -> Corpus:
     # Copies of AN4 and TIMIT differ in the case of their names.
     top = f"{path.name}/" if path.is_dir() else ""
     lowered = {(top + name).lower(): content for name, content in files.items()}
     try:
         if any(name.endswith("etc/an4.dic") for name in lowered):
             return _an4(path, lowered)
-        if any(name.endswith(".phn") for name in lowered):
+        suffixes = {PurePosixPath(name).suffix for name in lowered}
+        if ".phn" in suffixes and ".lab" not in suffixes:
             return _timit(path, lowered)
     except KeyError as error:
         raise UserError(f"{path} lacks {error.args[0]}.") from None
-    return Corpus(_beside_transcripts(path, files, encoding), [])
+    return Corpus(_beside_transcripts(path, files, encoding, lenient), [])
 
 
-def _beside_transcripts(path: Path, files: archives.Files, encoding: str) -> list[Utterance]:
+def _beside_transcripts(
+    path: Path, files: archives.Files, encoding: str, lenient: bool
+) -> list[Utterance]:
     """The Montreal Forced Aligner's layout, in which a recording's folder is its speaker."""
     parts = {name: PurePosixPath(name) for name in sorted(files)}
-    texts = {(x.with_suffix(""), x.suffix.lower()): name for name, x in parts.items() if x.name}
+    siblings: dict[PurePosixPath, _Siblings] = {}
+    for name, file in parts.items():
+        if file.name:
+            own = siblings.setdefault(file.with_suffix(""), {})
+            own[file.suffix.lower()] = files[name], f"{path}/{name}"
     utterances: dict[PurePosixPath, Utterance] = {}
     for name, file in parts.items():
-        _check_readable(place := f"{path}/{name}")
-        if file.suffix.lower() not in audio.SUFFIXES:
+        if file.suffix.lower() not in audio.SUFFIXES + audio.UNREADABLE:
             continue
-        if (stem := file.with_suffix("")) in utterances:
-            raise UserError(f"{utterances[stem].place} and {place} have one name. Keep only one.")
-        text = texts.get((stem, ".lab")) or texts.get((stem, ".txt"))
-        words = _transcript(files[text](), f"{path}/{text}", encoding) if text else None
-        speaker = "/".join(file.parent.parts)
-        utterances[stem] = Utterance(str(stem), place, files[name], speaker, words)
+        stem, place = file.with_suffix(""), f"{path}/{name}"
+        utterance = Utterance(str(stem), place, files[name], "/".join(file.parent.parts))
+        try:
+            _check_readable(place)
+            if stem in utterances:
+                other = utterances[stem].place
+                raise UserError(f"{other} and {place} have one name. Keep only one.")
+            utterances[stem] = utterance._replace(
+                words=_words(siblings[stem], encoding),
+                marked=partial(_marked, siblings[stem]),
+                file=path / name if path.is_dir() else None,
+            )
+        except UserError as error:
+            if not lenient:
+                raise
+            fault = partial(_refuse, str(error))
+            utterances[file] = utterance._replace(name=name, content=fault, words=())
     if not utterances:
         raise UserError(f"{path} holds no audio files.")
     return list(utterances.values())
+
+
+def _refuse(message: str) -> NoReturn:
+    raise UserError(message)
+
+
+def transcript_beside(file: Path, encoding: str) -> tuple[str, ...] | None:
+    """The words in the .lab, .txt or .TextGrid beside an audio file, if there is one."""
+    near = filter(Path.is_file, map(file.with_suffix, (".lab", ".txt", ".TextGrid")))
+    return _words({x.suffix.lower(): (partial(read_bytes, x), str(x)) for x in near}, encoding)
+
+
+def _words(siblings: _Siblings, encoding: str) -> tuple[str, ...] | None:
+    """A TextGrid's transcript is its tier of words or, if it has none, all its labels in turn."""
+    if text := siblings.get(".lab") or siblings.get(".txt"):
+        return _transcript(text[0](), text[1], encoding)
+    if not (grid := siblings.get(".textgrid")):
+        return None
+    tiers = parse_textgrid(grid[0](), grid[1])
+    labels = words_and_phones(tiers).get("words") or sorted(x for y in tiers.values() for x in y)
+    return spoken_words(" ".join(x.label for x in labels))
+
+
+def _marked(siblings: _Siblings) -> dict[str, list[Timed]]:
+    if grid := siblings.get(".textgrid"):
+        return words_and_phones(parse_textgrid(grid[0](), grid[1]))
+    return {"words": _timit_labels(*siblings[".wrd"])} if ".wrd" in siblings else {}
+
+
+def _timit_labels(content: Callable[[], bytes], place: str) -> list[Timed]:
+    try:
+        rows = filter(None, map(str.split, content().decode("latin-1").splitlines()))
+        return [Timed(int(a) / _TIMIT_RATE, int(b) / _TIMIT_RATE, x) for a, b, x in rows]
+    except ValueError:
+        raise UserError(f"{place}: each line must be a first sample, an end and a label.") from None
 
 
 def _transcript(content: bytes, place: str, encoding: str) -> tuple[str, ...]:
@@ -164,16 +223,12 @@ def _timit(path: Path, files: archives.Files) -> Corpus:
         speaker, is_test = file.parent.name.split("-")[-1], file.parts[-4:-3] == ("test",)
         if is_test and speaker not in _CORE_TEST:
             continue
-        try:
-            rows = map(str.split, _lines(files, name))
-            phones = tuple(Timed(int(a) / _TIMIT_RATE, int(b) / _TIMIT_RATE, x) for a, b, x in rows)
-        except ValueError:
-            raise UserError(
-                f"{place}: each line must be a first sample, an end and a phone."
-            ) from None
+        phones, words = tuple(_timit_labels(files[name], place)), str(file.with_suffix(".wrd"))
+        siblings = {".wrd": (files[words], f"{path}: {words}")} if words in files else {}
         sounds = [str(file.with_suffix(suffix)) for suffix in audio.SUFFIXES]
         sound = next(filter(files.__contains__, sounds), sounds[0])
         utterance = Utterance(f"{speaker}_{file.stem}", place, files[sound], speaker, None, phones)
+        utterance = utterance._replace(marked=partial(_marked, siblings))
         (corpus.test if is_test else corpus.train).append(utterance)
     if not corpus.train + corpus.test:
         raise UserError(

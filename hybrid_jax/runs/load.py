@@ -23,7 +23,8 @@ def load(run: Run | Iterable[Run], *, trust_code: bool = False) -> Model:
     must have the same labels and take the same inputs, and may otherwise differ.
 
     Args:
-        run: A folder that `train` wrote, or a list of them.
+        run: A folder that `train` wrote, or a list of them. A wav2vec 2.0 or HuBERT model with a
+            CTC head, in a folder or by its name on the Hugging Face Hub, also serves as a run.
         trust_code: Allow the import of the user's own module, if a run names one. Nothing else in
             a run folder is ever executed.
 
@@ -33,7 +34,18 @@ def load(run: Run | Iterable[Run], *, trust_code: bool = False) -> Model:
     paths = [Path(run)] if isinstance(run, str | os.PathLike) else list(map(Path, run))
     if not paths:
         raise UserError("Give at least one run to load.")
+    if len(paths) == 1 and _is_pretrained(paths[0]):
+        from hybrid_jax.tasks.speech.transcriber import load_transcriber
+
+        return Model(Runner([load_transcriber(paths[0].as_posix())], [{}]), paths, {})
     return model_of(paths, trust_code=trust_code)
+
+
+def _is_pretrained(path: Path) -> bool:
+    """A folder that transformers saved, or a name like owner/model where owner is no folder."""
+    if path.exists():
+        return (path / "config.json").is_file() and not RunFolder(path).started
+    return len(path.parts) == 2 and not Path(path.parts[0]).exists() and path.parts[0] != "runs"
 
 
 def model_of(paths: list[Path], *, trust_code: bool, config: TaskConfig | None = None) -> Model:

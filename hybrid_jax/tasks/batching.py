@@ -66,6 +66,8 @@ class Batches(NamedTuple):
     packs: list[Pack]
     inputs: Callable[[Pack], Any]  # gives the network's input for any of the packs
     items: int  # the tokens, frames or joints in all, by which the loss is divided
+    # Where the packs hold pieces of examples: from the pieces' answers to the examples', by number.
+    join: Callable[[dict[int, Any]], dict[int, Any]] = dict
 
 
 def packed(

@@ -54,7 +54,7 @@ class Runner(NamedTuple):
             return query(self.tasks[0].mean(each) if each[1:] else each[0], pack)
 
         examples, packs, *_ = batches[0]
-        answers = collect(packs, map(compute, packs))
+        answers = batches[0].join(collect(packs, map(compute, packs)))
         return [(example, answers.get(number, {})) for number, example in enumerate(examples)]
 
     def mean(self, potentials: Callable[["Task", Params], Any]) -> Any:

@@ -16,6 +16,7 @@ from hybrid_jax.structures.state_graph import speech as graphs
 from hybrid_jax.tasks.speech.data import SpeechData
 from hybrid_jax.tasks.speech.features import Features
 from hybrid_jax.tasks.speech.inventory import Inventory
+from hybrid_jax.tasks.speech.recordings import recordings
 
 RATE, WORD = 8000, 60  # a word lasts 60 frames
 
@@ -30,7 +31,8 @@ def recording(*parts, even_pauses=True, **settings):
     soundfile.write(file := io.BytesIO(), np.concatenate(parts), RATE, format="WAV")
     features = Features(bands=12, deltas=1, stack=1, **settings)
     utterance = Utterance("a", "a", file.getvalue, words=("a",))
-    return features.recordings([utterance], cached=False, even_pauses=even_pauses)[0]()
+    analyser = features.analyser([utterance], cached=False, even_pauses=even_pauses)
+    return recordings([utterance], analyser)[0]()
 
 
 def moments(one):
@@ -97,8 +99,8 @@ def test_a_lexicon_in_any_encoding_keeps_its_probabilities_in_the_run(tmp_path):
     (tmp_path / "m.tsv").write_text("a.wav\td\xe9j\xe0\nb.wav\tD\xc9J\xc0\n", "latin-1")
     (tmp_path / "l").write_text(";;; x\nD\xc9J\xc0  0.25 A\nD\xc9J\xc0(1)  1 B A\n", "latin-1")
     data = SpeechData(train=tmp_path / "m.tsv", lexicon=tmp_path / "l", encoding="latin-1")
-    splits = data.splits()
-    stored = json.dumps(dataclasses.asdict(Inventory.of(splits.train, splits.lexicon)))
+    inventory = Inventory.of(data.corpus(tmp_path / "m.tsv").train, data.given_lexicon())
+    stored = json.dumps(dataclasses.asdict(inventory))
     (entries,) = Inventory(**json.loads(stored)).transcript(saying("de\u0301ja\u0300"))
     assert [(x, x.probability) for x in entries] == [([2, 1], 1), ([1], 0.25)]
 

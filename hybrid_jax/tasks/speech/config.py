@@ -1,6 +1,5 @@
 """The config of the speech task."""
 
-import dataclasses
 import io
 import os
 from collections.abc import Iterable
@@ -14,18 +13,22 @@ from pydantic import Field, PositiveInt, ValidationInfo, field_validator
 from hybrid_jax.data.speech import Corpus, Utterance
 from hybrid_jax.errors import UserError
 from hybrid_jax.language.ngrams import NGramModel
+from hybrid_jax.pretrained.speech import SpeechEncoder
 from hybrid_jax.tasks.config import TaskConfig, Trained, Vocabularies
 from hybrid_jax.tasks.encoders import Encoder, RecurrentEncoder
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.speech.data import SpeechData
-from hybrid_jax.tasks.speech.features import Augment, Features, utterance_of
+from hybrid_jax.tasks.speech.features import Augment, Features
 from hybrid_jax.tasks.speech.inventory import Inventory
 from hybrid_jax.tasks.speech.language import LanguageModel
+from hybrid_jax.tasks.speech.recordings import utterance_of
 from hybrid_jax.tasks.speech.systems import AnySystem, SequenceTrained
 from hybrid_jax.tasks.speech.task import Recogniser
 from hybrid_jax.tasks.splits import InMemory, Split, Splits
 from hybrid_jax.training.config import TrainConfig
 from hybrid_jax.training.problem import Params
+
+_WATCHED = 16  # training recordings that stand in for development data, if there is none
 
 
 class SpeechTraining(TrainConfig):
@@ -117,33 +120,56 @@ class SpeechConfig(TaskConfig):
             (corpus.lexicon for corpus in self._corpora if corpus.lexicon), None
         )
         inventory = Inventory.of(train + [x.inputs for x in splits.dev], lexicon)
+        if self.data.unknown_words == "filler":
+            inventory = inventory.with_filler()
         if source:
             inventory = inventory.continuing(Inventory(**source.vocabularies))
-        recordings = Recogniser(self, inventory).usable(train)
+        encoder = self._encoder(source.vocabularies.get("encoder", {}) if source else {})
+        inventory.encoder = encoder.record() if encoder else {}
+        listener = Recogniser(self, inventory, encoder)
+        recordings = listener.usable(train)
         if not source:
-            inventory.count(recordings)
+            inventory.count(recordings, moments=not self.features.fine_tuned)
         elif not inventory.bigram:  # the phones or the words are new
             inventory.count_units(recordings)
         if self.system.uses_times and recordings[0].utterance.phones:
-            inventory.count_frames(recordings, self.features.step, self.system.topology(inventory))
-        task = self.restore(dataclasses.asdict(inventory))
+            inventory.count_frames(recordings, listener.step, self.system.topology(inventory))
+        task = self._task(inventory, listener.encoder)
         if self.language_model:
             transcripts = [x.utterance.words or () for x in recordings]
             task.use(self.language_model.build(transcripts, inventory.words, self.data.encoding))
             task.search.words.check()
-        return task, splits._replace(train=self.data.usable(recordings, task.trainable))
+        examples = self.data.usable(recordings, task.trainable)
+        watched = [
+            examples[i] for i in np.random.RandomState(0).permutation(len(examples))[:_WATCHED]
+        ]
+        return task, splits._replace(train=examples, dev=splits.dev or watched)
+
+    def _encoder(self, earlier: dict[str, Any]) -> SpeechEncoder | None:
+        """The one in features.pretrained, at the commit in any `earlier` run's record of it."""
+        if self.features.fine_tuned and not self.system.has_network:
+            raise UserError(f"features.pretrained.fine_tune: {self.system.kind} trains no network.")
+        pretrained = self.features.pretrained
+        return pretrained.load(earlier.get("commit")) if pretrained else None
 
     def restore(self, vocabularies: Vocabularies, frozen: Params = None) -> Recogniser:
         inventory = Inventory(**vocabularies)
-        if (trained := np.shape(inventory.mean)) != self.features.shape:
+        encoder = None
+        if self.features.pretrained:
+            weights = {} if self.features.fine_tuned else frozen["encoder"]
+            encoder = SpeechEncoder.recorded(inventory.encoder, weights)
+        task = self._task(inventory, encoder)
+        if self.language_model and frozen is not None:
+            task.use(NGramModel.from_arrays(frozen["language_model"]))
+        return task
+
+    def _task(self, inventory: Inventory, encoder: SpeechEncoder | None) -> Recogniser:
+        if not encoder and (trained := np.shape(inventory.mean)) != self.features.shape:
             raise UserError(
                 f"features: a frame has the shape {self.features.shape}, but the run whose "
                 f"weights are used had {trained}."
             )
-        task = Recogniser(self, inventory)
-        if self.language_model and frozen is not None:
-            task.use(NGramModel.from_arrays(frozen["language_model"]))
-        return task
+        return Recogniser(self, inventory, encoder)
 
 
 def _as_wav(audio: Any, place: str) -> bytes:

@@ -22,7 +22,7 @@ from hybrid_jax.data.speech import (
 from hybrid_jax.data.timed import Timed, ctm_name, read_ctm
 from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.examples import Example
-from hybrid_jax.tasks.splits import Sources
+from hybrid_jax.tasks.splits import Sources, Split, Splits
 from hybrid_jax.training.sections import Encoding, Location
 
 logger = logging.getLogger(__name__)
@@ -50,11 +50,26 @@ class SpeechData(Sources):
         "61",
         description="61 are scored as 39; plosives are p t k b d g dx and one class for the rest.",
     )
-    skip_unusable: bool = Field(False, description="Log and leave out a bad training recording.")
+    timit_words: bool = Field(
+        False, description="Read TIMIT's words in place of its phones. Their times are only scored."
+    )
+    skip_unusable: bool = Field(
+        False, description="Log a recording that cannot be used, and go on without it."
+    )
+    unknown_words: Literal["refuse", "filler"] = Field(
+        "refuse",
+        description="A word that cannot be pronounced makes its recording unusable, or is reported "
+        "and becomes the phone spn, which matches any speech.",
+    )
+    hold_out: bool = Field(
+        True,
+        description="Whether development data is split from data.train. If false, training takes "
+        "every recording, and its progress is scored on a few of them.",
+    )
 
     def corpus(self, path: Path) -> Corpus:
         """The recordings in a file or a folder."""
-        return read_corpus(path, self.encoding)
+        return read_corpus(path, self.encoding, lenient=self.skip_unusable)
 
     def given_lexicon(self) -> Lexicon | None:
         """The one in data.lexicon, if that is given."""
@@ -75,12 +90,23 @@ class SpeechData(Sources):
         speakers, which = np.unique(names, return_inverse=True)
         return np.random.RandomState(0).permutation(len(speakers)).argsort()[which]
 
+    def splits(self, read: Callable[[Split], list[Example]]) -> Splits:
+        """Without `hold_out` there may be no development data yet."""
+        if self.hold_out:
+            return super().splits(read)
+        train = read("train")
+        train, test = (train, read("test")) if self.fold is None else self._fold(train, self.fold)
+        return Splits(train, read("dev"), test)
+
     def _class_of(self, phone: str) -> str | None:
         if self.timit_phones == "39":
             return TIMIT_FOLDING.get(phone, phone)
         return phone if phone in PLOSIVES else "other"
 
     def _relabelled(self, utterance: Utterance) -> Utterance:
+        if utterance.phones and utterance.marked and self.timit_words:
+            words = tuple(x.label for x in utterance.marked().get("words", ()))
+            return utterance._replace(words=words or None, phones=None)
         if utterance.phones is None or self.timit_phones == "61":
             return utterance
         phones: list[Timed] = []
@@ -102,9 +128,14 @@ class SpeechData(Sources):
                 raise UserError(f"{self.alignments} has no phones for {utterance.name}.")
         return [x._replace(phones=tuple(timed[ctm_name(x.name)])) for x in utterances]
 
+    def marked_phones(self) -> dict[str, list[Timed]]:
+        """Those in data.alignments, if that file is still there, by `ctm_name`."""
+        found = self.alignments and self.alignments.exists()
+        return read_ctm(self.alignments, self.encoding) if self.alignments and found else {}
+
     def usable(self, items: Iterable[Any], prepare: Callable[[Any], Any]) -> list[Any]:
-        """`prepare` on each training item. A bad one stops the run, or is logged and left out."""
-        prepared = []
+        """`prepare` on each item. A bad one stops the run, or is logged and left out."""
+        prepared, faults = [], []
         for item in items:
             try:
                 prepared.append(prepare(item))
@@ -114,6 +145,7 @@ class SpeechData(Sources):
                         f"{error} To train without it, set data.skip_unusable=true."
                     ) from None
                 logger.warning("Left out: %s", error)
+                faults.append(error)
         if not prepared:
-            raise UserError("data.train: no recording is usable.")
+            raise UserError(" ".join(map(str, ["No recording is usable.", *faults[:1]])))
         return prepared

@@ -1,4 +1,4 @@
-"""From a network's outputs to timed phones and words: recognition and forced alignment."""
+"""From a network's outputs to timed phones and words."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -16,17 +16,16 @@ from hybrid_jax.data.timed import Timed
 from hybrid_jax.errors import UserError
 from hybrid_jax.language.lattice import Lattice
 from hybrid_jax.language.ngrams import NGramModel
-from hybrid_jax.structures.state_graph import Graph, StateGraph
+from hybrid_jax.structures.state_graph import StateGraph
 from hybrid_jax.structures.state_graph import speech as graphs
-from hybrid_jax.tasks.batching import Batches, Pack, by_slot
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.options import PredictOptions
 from hybrid_jax.tasks.protocol import Answer, Record, rounded
 from hybrid_jax.tasks.runner import Runner
 from hybrid_jax.tasks.speech import language, systems
-from hybrid_jax.tasks.speech.features import Recording
 from hybrid_jax.tasks.speech.inventory import Inventory
 from hybrid_jax.tasks.speech.network import Acoustics
+from hybrid_jax.tasks.speech.recordings import Recording, frames_of
 from hybrid_jax.training.devices import Compiled
 
 Unit = Literal["phones", "words"]
@@ -78,14 +77,14 @@ class Search:
         """The pruned search for words."""
         scale = getattr(self.system, "acoustic_scale", 1.0)
         return language.Words(
-            self._language, self.language_model, self.inventory, self._topology(), scale
+            self._language, self.language_model, self.inventory, self.topology(), scale
         )
 
     def graph(self, unit: Unit | None = None) -> graphs.SpeechGraph:
         """The phone bigram or the loop of words; by default that of the largest unit."""
         unit, inventory = unit or self.units[-1], self.inventory
         if unit not in self._graphs:
-            topology = self._topology()
+            topology = self.topology()
             if unit == "phones":
                 self._graphs[unit] = graphs.phone_bigram(topology, inventory.bigram_table)
             else:
@@ -94,7 +93,8 @@ class Search:
                 self._graphs[unit] = graphs.word_loop(topology, lexicon, inventory.silence, counts)
         return self._graphs[unit]
 
-    def _topology(self) -> graphs.Topology:
+    def topology(self) -> graphs.Topology:
+        """The states of each phone, if the system has any."""
         if isinstance(self.system, systems.Transducer):
             raise UserError(
                 "A transducer has no states for its frames, so it gives no alignment, posterior or "
@@ -199,35 +199,8 @@ class Search:
             return {}
         rows = runner.run(runner.batches(dev, "score"), lambda acoustics, _: acoustics.scores)
         return self.words.tune(
-            [(scores[: x.inputs.frames], x.inputs.utterance.words or ()) for x, scores in rows]
+            [(frames_of(scores, x.inputs), x.inputs.utterance.words or ()) for x, scores in rows]
         )
-
-    def align(
-        self, runner: Runner, batches: list[Batches], scale: float
-    ) -> list[tuple[Example, Tiers]]:
-        """The times of the phones and words of each recording's own transcript."""
-        inventory, topology = self.inventory, self._topology()
-        transcripts = [
-            graphs.transcript(topology, inventory.transcript(x.inputs.utterance), inventory.silence)
-            for x in batches[0].examples
-        ]
-        graphs_of = by_slot(batches[0].packs, [x.graph for x in transcripts], Graph.stack)
-
-        def best(scale: Array, acoustics: Acoustics, graph: Graph) -> Array:
-            return StateGraph(scale * acoustics.scores, graph, acoustics.lengths).argmax()
-
-        def query(acoustics: Acoustics, pack: Pack) -> Array:
-            return self._apply("align", best, acoustics, graphs_of(pack), shared=np.float32(scale))
-
-        results = []
-        for (example, path), graph in zip(runner.run(batches, query), transcripts, strict=True):
-            if path[0] < 0:
-                raise UserError(f"{example.place()}: the transcript is too long for its audio.")
-            recording, words = example.inputs, example.inputs.utterance.words
-            results.append(
-                (example, {x: self.along(graph, x, path, recording, words) for x in self.units})
-            )
-        return results
 
     def along(
         self,
@@ -235,10 +208,9 @@ class Search:
         unit: Unit,
         path: NDArray[np.int32],
         recording: Recording | None,
-        words: Sequence[str] | None = None,
     ) -> list[Timed]:
-        """The phones or words on a path. A transcript's graph needs its own `words`."""
-        names = self.inventory.phones if unit == "phones" else words or self.inventory.words
+        """The phones or words on a path."""
+        names = self.inventory.phones if unit == "phones" else self.inventory.words
         path = path[path >= 0]
         labels = np.where(graph.phones[path] >= 0, getattr(graph, unit)[path], -1)  # no blanks
         timed, starts = [], np.flatnonzero(_starts(graph, unit, path)).tolist()

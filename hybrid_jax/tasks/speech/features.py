@@ -1,8 +1,7 @@
 """The `features` and `augment` sections of a config: from audio to the encoder's input."""
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -17,31 +16,10 @@ from hybrid_jax.data.speech import Utterance
 from hybrid_jax.nn.layers import uniform
 from hybrid_jax.structures.arrays import shifted
 from hybrid_jax.tasks.batching import Packed
-from hybrid_jax.tasks.examples import Example
-from hybrid_jax.training import hosts
+from hybrid_jax.tasks.speech.pretrained import Pretrained
+from hybrid_jax.tasks.speech.recordings import Analyser, Analysis
 from hybrid_jax.training.problem import Params
 from hybrid_jax.training.sections import Fraction, Section
-
-
-class Recording(NamedTuple):
-    """An utterance with its features. A host that has not computed them does so when asked."""
-
-    utterance: Utterance
-    frames: int
-    features: Callable[[], NDArray[np.float32]]
-    seconds: float  # the audio's true duration, which its last frame may overrun
-    heard: Callable[[], NDArray[np.bool_]]  # [frames, stack]: those that count in averages
-
-
-def utterance_of(example: Example) -> Utterance:
-    """An example's utterance, whether or not its audio has been loaded."""
-    return example.inputs.utterance if isinstance(example.inputs, Recording) else example.inputs
-
-
-class _Analysis(NamedTuple):
-    features: NDArray[np.float32]
-    heard: NDArray[np.bool_]
-    seconds: float
 
 
 class Features(Section):
@@ -55,10 +33,18 @@ class Features(Section):
     subtract_mean: bool = Field(
         True, description="Each recording's mean spectrum; if false, only its level."
     )
+    pretrained: Pretrained | None = Field(
+        None, description="An encoder whose vectors are the features. No other key here applies."
+    )
+
+    @property
+    def fine_tuned(self) -> bool:
+        """Whether the features are samples, for a pretrained encoder inside the network."""
+        return self.pretrained is not None and self.pretrained.fine_tune
 
     @property
     def step(self) -> float:
-        """Seconds from one of the model's frames to the next."""
+        """Seconds from one of the model's frames to the next, if they are spectra."""
         return audio.HOP * self.stack
 
     @property
@@ -67,37 +53,24 @@ class Features(Section):
         size = min(self.bands, audio.CEPSTRA) if self.coefficients == "mfcc" else self.bands
         return self.deltas + 1, size
 
-    def recordings(
+    def analyser(
         self, utterances: Sequence[Utterance], *, cached: bool, even_pauses: bool
-    ) -> list[Callable[[], Recording]]:
-        """For each, a function that gives it or says what is wrong with its audio.
+    ) -> Analyser:
+        """From spectra. `even_pauses` is that of the model's `Inventory`."""
 
-        `even_pauses` is that of the model's `Inventory`.
-        """
-
-        @cache
-        def analysed(i: int) -> _Analysis:
+        def analysed(i: int) -> tuple[Analysis, float]:
             utterance = utterances[i]
             energies, seconds = audio.spectrogram(
-                utterance.content(), utterance.place, self.sample_rate, self.bands, cached=cached
+                utterance.source(), utterance.place, self.sample_rate, self.bands, cached=cached
             )
             heard = np.ones(len(energies), bool)
             if even_pauses:
                 energies, heard = pauses.evened(energies)
-            features = self._centred(energies, heard)
-            return _Analysis(self._stacked(features), self._stacked(heard), seconds)
+            features, loudness = self._centred(energies, heard), energies.max(1)
+            features, heard, loudness = map(self._stacked, (features, heard, loudness))
+            return Analysis(features, heard, loudness.mean(1)), seconds
 
-        def size(i: int) -> tuple[int, float]:
-            return len(analysed(i).features), analysed(i).seconds
-
-        sizes = hosts.share_out(size, len(utterances))
-
-        def recording(i: int) -> Recording:
-            frames, seconds = sizes[i]()
-            features, heard = lambda: analysed(i).features, lambda: analysed(i).heard
-            return Recording(utterances[i], frames, features, seconds, heard)
-
-        return [partial(recording, i) for i in range(len(utterances))]
+        return analysed
 
     def _centred(
         self, energies: NDArray[np.float32], heard: NDArray[np.bool_]

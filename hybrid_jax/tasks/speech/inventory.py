@@ -1,12 +1,13 @@
 """What a recogniser knows beside its weights: phones, words, and counts from training."""
 
 import logging
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +19,12 @@ from hybrid_jax.data.timed import Timed
 from hybrid_jax.errors import UserError
 from hybrid_jax.spellings import composed
 from hybrid_jax.structures.state_graph import speech as graphs
-from hybrid_jax.tasks.speech.features import Recording
+from hybrid_jax.tasks.speech.recordings import Recording
 from hybrid_jax.training import devices, hosts
 
 logger = logging.getLogger(__name__)
+
+FILLER = "spn"  # the phone of a word that cannot be pronounced, as Kaldi and its kin name it
 
 _LARGEST_LOOP = 2000  # words
 _OVERRUN = 0.5  # seconds by which timed phones may outlast their audio
@@ -46,6 +49,11 @@ class Inventory:
     only_sounded: bool = False  # whether punctuation and silent marks are left out of spellings
     # Of each pronunciation, for the words that have one whose probability is not 1.
     probabilities: dict[str, list[float]] = field(default_factory=dict)
+    filler: bool = False  # whether a word that cannot be pronounced becomes FILLER
+    unknown_words: dict[str, int] = field(default_factory=dict)  # how often training had each
+    encoder: dict[str, Any] = field(default_factory=dict)  # the record of a pretrained one
+
+    delimited: ClassVar[bool] = False  # whether each word's phones end with a mark, named SILENCE
 
     @classmethod
     def of(cls, utterances: Sequence[Utterance], lexicon: Lexicon | None) -> "Inventory":
@@ -76,6 +84,12 @@ class Inventory:
         logger.info("%d of the lexicon's %d words can be recognised.", len(words), len(lexicon))
         return inventory
 
+    def with_filler(self) -> "Inventory":
+        """This inventory, in which a word that cannot be pronounced becomes the filler."""
+        if not self.words:
+            return self
+        return replace(self, phones=list(dict.fromkeys([*self.phones, FILLER])), filler=True)
+
     def continuing(self, earlier: "Inventory") -> "Inventory":
         """This inventory of new data, for a network that starts from an earlier run's weights.
 
@@ -102,24 +116,38 @@ class Inventory:
             even_pauses=earlier.even_pauses,
         )
 
-    def count(self, recordings: Sequence[Recording]) -> None:
-        """Estimate the features' moments, the words' frequencies and the phone bigram."""
+    def count(self, recordings: Sequence[Recording], *, moments: bool = True) -> None:
+        """Estimate the features' moments, the words' frequencies and the phone bigram.
+
+        Without `moments` the features stay as they are, as an encoder's samples must.
+        """
+        if moments:
+            self._count_moments(recordings)
+        else:
+            shape = recordings[0].features().shape[2:]
+            self.mean, self.deviation = np.zeros(shape).tolist(), np.ones(shape).tolist()
+        self.count_units(recordings)
+
+    def _count_moments(self, recordings: Sequence[Recording]) -> None:
         parts = devices.count()
 
         def moments(part: int) -> list[Any]:
-            own = (x.features()[x.heard()] for x in recordings[part::parts])
-            return np.sum([[(x**n).sum(0, float) for n in range(3)] for x in own], 0).tolist()
+            own = (x.features()[x.heard()].astype(np.float32) for x in recordings[part::parts])
+            sums = (np.array([(x**n).sum(0, float) for n in range(3)]) for x in own)
+            return np.asarray(sum(sums)).tolist()
 
         sums: Any = sum(np.array(get()) for get in hosts.share_out(moments, parts))
         mean, square = sums[1:] / sums[0]
         self.mean, self.deviation = np.array(
             [mean, np.sqrt(np.maximum(square - mean**2, 1e-6))]
         ).tolist()
-        self.count_units(recordings)
 
     def count_units(self, recordings: Sequence[Recording]) -> None:
         """Estimate the words' frequencies and the phone bigram."""
         said = Counter(folded(word) for x in recordings for word in x.utterance.words or ())
+        self.unknown_words = dict(
+            Counter(word for x in recordings for word in self.unknown(x.utterance)).most_common()
+        )
         self.word_counts = [said[folded(word)] + 1 for word in self.words]
         sequences: Counter[tuple[int, ...]] = Counter()
         for recording in recordings:
@@ -166,11 +194,29 @@ class Inventory:
 
     def spellings(self, word: str, place: str) -> Sequence[Sequence[str]]:
         """A word's pronunciations."""
-        if not self.lexicon:
-            return [self._letters(word)]
-        if self.entry(word) not in self.lexicon:
+        if found := self._spellings(word):
+            return found
+        if not self.filler:
             raise UserError(f"{place}: the word {word!r} is not in the lexicon.")
-        return self.lexicon[self.entry(word)]
+        return [[FILLER]]
+
+    def unknown(self, utterance: Utterance) -> list[str]:
+        """The words of a transcript that become the filler."""
+        words = utterance.words if self.filler else None
+        return [word for word in words or () if not self._spellings(word)]
+
+    def _spellings(self, word: str) -> Sequence[Sequence[str]]:
+        if not self.lexicon:
+            letters = self._letters(word)
+            return [] if self.filler and not self._numbers.keys() >= set(letters) else [letters]
+        if self.entry(word) in self.lexicon or not self.filler:
+            return self.lexicon.get(self.entry(word), [])
+        # Before giving a word up, try it with a plain apostrophe, and then as parts with hyphens.
+        plain = word.replace("\u2019", "'")
+        for parts in [plain], re.split("[-\u2010]", plain):
+            if all(self.entry(part) in self.lexicon for part in parts):
+                return [[phone for part in parts for phone in self.lexicon[self.entry(part)][0]]]
+        return []
 
     def _letters(self, word: str) -> list[str]:
         if self.only_sounded:
@@ -218,7 +264,7 @@ class Inventory:
     def scored(self, phones: Sequence[str]) -> list[str]:
         """Phones as they are scored: without silence between words, and TIMIT's 61 as 39."""
         if self.words:
-            return [phone for phone in phones if phone != SILENCE]
+            return [phone for phone in phones if phone not in (SILENCE, self.filler and FILLER)]
         return [kept for phone in phones if (kept := TIMIT_FOLDING.get(phone, phone))]
 
     def frame_phones(self, recording: Recording, step: float) -> list[tuple[int, int]]:

@@ -12,18 +12,23 @@ from jaxtyping import Array
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from hybrid_jax import losses, mbr, nn
+from hybrid_jax.data.lexicons import SILENCE
 from hybrid_jax.errors import UserError
 from hybrid_jax.structures.chain import Chain
 from hybrid_jax.structures.logspace import logsumexp
 from hybrid_jax.structures.state_graph import Graph, StateGraph
 from hybrid_jax.structures.state_graph import speech as graphs
-from hybrid_jax.tasks.speech.features import Recording
-from hybrid_jax.tasks.speech.inventory import Inventory
+from hybrid_jax.tasks.speech.inventory import FILLER, Inventory
+from hybrid_jax.tasks.speech.network import features_by_slot
+from hybrid_jax.tasks.speech.recordings import Recording
 from hybrid_jax.training.problem import Params
 from hybrid_jax.training.sections import Section
 
 GRAPH_DECODERS = ("viterbi", "sampled_edit")
 _MIN_VARIANCE = 0.3  # of a Gaussian over the network's outputs
+_LEAST_VARIANCE = 0.01  # of a Gaussian over the features, whose own variance is 1
+_QUIET, _SAMPLE = 0.2, 200  # silence starts from this share of the frames of so many recordings
+_FIRST_WEIGHT = 0.05  # of the frames' log-likelihoods, when annealing begins
 Words = list[list[list[int]]]  # each word's pronunciations
 
 
@@ -32,6 +37,7 @@ class System(Section):
 
     decoders: ClassVar[tuple[str, ...]] = GRAPH_DECODERS
     uses_times: ClassVar[bool] = False  # whether it trains on timed phones, where there are any
+    has_network: ClassVar[bool] = True  # if not, the `outputs` are the features themselves
 
     def topology(self, inventory: Inventory) -> graphs.Topology:
         raise NotImplementedError
@@ -40,8 +46,8 @@ class System(Section):
         """Of the network's output."""
         return len(inventory.phones) * self.topology(inventory).per_phone
 
-    def init(self, key: Array, inventory: Inventory) -> Params:
-        """The weights that follow the network, if any."""
+    def init(self, key: Array, inventory: Inventory, size: int) -> Params:
+        """The weights that follow the network, if any. A frame has `size` features."""
         return {}
 
     def observations(self, outputs: Array) -> Array:
@@ -79,15 +85,28 @@ class System(Section):
 def check_fits(recording: Recording, needed: int) -> None:
     """Refuse a transcript that needs more frames than its audio has."""
     if needed > recording.frames:
+        remedy = " A lower features.stack gives more." if recording.heard().shape[1] > 1 else ""
         raise UserError(
             f"{recording.utterance.place}: the transcript needs {needed} frames and the audio has "
-            f"{recording.frames}. A lower features.stack gives more."
+            f"{recording.frames}.{remedy}"
         )
 
 
 def fewest_frames(words: Words, topology: graphs.Topology) -> int:
     """That any alignment of the words takes."""
     return topology.shortest * sum(min(map(len, word)) for word in words)
+
+
+def with_filler(scores: Any, inventory: Inventory, topology: graphs.Topology) -> Any:
+    """Scores in which the filler is the mean of all speech; for NumPy arrays or JAX's."""
+    # CTC's first output is its blank, of which most frames of a word consist.
+    phones = np.repeat(inventory.phones, topology.per_phone)
+    phones = np.array(["", *phones]) if topology.states == "ctc" else phones
+    speech = np.flatnonzero((phones != FILLER) & (phones != SILENCE))
+    xp = scores.__array_namespace__()
+    peak = scores[..., speech].max(-1, keepdims=True)
+    mean = peak + xp.log(xp.exp(scores[..., speech] - peak).mean(-1, keepdims=True))
+    return xp.where(np.expand_dims(phones == FILLER, tuple(range(scores.ndim - 1))), mean, scores)
 
 
 def _framed(targets: Array, frames: int) -> Array:
@@ -205,7 +224,7 @@ class GMM(SequenceTrained):
     def _module(self, inventory: Inventory) -> linen.Module:
         return nn.GMMEmissions(self.size(inventory), self.components)
 
-    def init(self, key: Array, inventory: Inventory) -> Params:
+    def init(self, key: Array, inventory: Inventory, size: int) -> Params:
         return self._module(inventory).init(key, jnp.zeros((1, self.size(inventory))))["params"]
 
     def scores(self, head: Params, outputs: Array, inventory: Inventory) -> Any:
@@ -245,6 +264,108 @@ class MixtureSteps(NamedTuple):
         mixture = nn.GMMEmissions.mixture(params["head"])
         mixture = mixture.maximise(statistics, jnp.array(_MIN_VARIANCE), jnp.array(1e-3))
         return params | {"head": nn.GMMEmissions.parameters(mixture)}
+
+
+class Gaussians(_Hybrid):
+    """A Gaussian over the features for each state, trained by Baum-Welch from a flat start.
+
+    There is no network. It recognises poorly, but a model that hears so little context at once
+    places boundaries more sharply than any other here.
+    """
+
+    kind: Literal["gaussians"] = "gaussians"
+    states: int = Field(3, ge=2, description="The left-to-right states in a phone.")
+    acoustic_scale: PositiveFloat = Field(
+        0.1, description="The weight of the frames' log-likelihoods, in alignment and for words."
+    )
+    smoothing: PositiveFloat = Field(
+        600.0, description="A state's variances start from this many frames of all states' mean."
+    )
+    annealing: PositiveInt = Field(
+        9, description="The epochs in which the frames' weight in training rises from 0.05 to 1."
+    )
+
+    decoders: ClassVar[tuple[str, ...]] = ("viterbi",)
+    has_network: ClassVar[bool] = False
+
+    def topology(self, inventory: Inventory) -> graphs.Topology:
+        return graphs.Topology(len(inventory.phones), self.states)
+
+    def init(self, key: Array, inventory: Inventory, size: int) -> Params:
+        shape = self.size(inventory), size
+        return {"means": jnp.zeros(shape), "variances": jnp.ones(shape), "epochs": jnp.zeros(())}
+
+    def initial(self, recordings: Sequence[Recording], inventory: Inventory) -> Params:
+        """Silence starts from the quietest frames, or long pauses would be taken for phones."""
+        sample = (x.analysis() for x in recordings[:: -(-len(recordings) // _SAMPLE)])
+        quiet = np.concatenate(
+            [x.features[x.loudness <= np.quantile(x.loudness, _QUIET)] for x in sample]
+        )
+        quiet = ((quiet - inventory.mean) / inventory.deviation).reshape(len(quiet), -1)
+        means = np.zeros((self.size(inventory), quiet.shape[1]), np.float32)
+        variances = np.ones_like(means)
+        if inventory.silence is not None:  # it is the first phone
+            means[: self.states] = quiet.mean(0)
+            variances[: self.states] = np.maximum(quiet.var(0), _LEAST_VARIANCE)
+        return {"means": means, "variances": variances}
+
+    def scores(self, head: Params, outputs: Array, inventory: Inventory) -> Array:
+        """The features have variance 1, so the square can be expanded into one matrix product."""
+        means, variances = head["means"], head["variances"]
+        weights = jnp.concatenate([means / variances, -0.5 / variances], 1)
+        constants = -0.5 * (means**2 / variances + jnp.log(2 * jnp.pi * variances)).sum(1)
+        scores = (
+            jnp.matmul(_powers(outputs), weights.T, precision="highest") + constants[None, None]
+        )
+        if inventory.filler:
+            return with_filler(scores, inventory, self.topology(inventory))
+        return scores
+
+    def target(self, recording: Recording, words: Words, inventory: Inventory, step: float) -> Any:
+        check_fits(recording, fewest_frames(words, topology := self.topology(inventory)))
+        return graphs.transcript(topology, words, inventory.silence).graph
+
+    def stack(self, targets: Sequence[Any]) -> Any:
+        return Graph.stack(targets)
+
+
+def _powers(features: Array) -> Array:
+    return jnp.concatenate([features, features**2], -1)
+
+
+class BaumWelch(NamedTuple):
+    """Expectation-maximisation for `Gaussians`.
+
+    At first the frames count for little, so that the model commits to no alignment before it has
+    learned something (deterministic annealing; Ueda and Nakano 1998).
+    """
+
+    system: Gaussians
+    inventory: Inventory
+
+    def expect(self, params: Params, inputs: Any, targets: Any) -> tuple[Array, Any]:
+        head, features = params["head"], features_by_slot(inputs)
+        weight = _FIRST_WEIGHT ** jnp.maximum(1 - head["epochs"] / self.system.annealing, 0)
+
+        def likelihood(scores: Array) -> Array:
+            return StateGraph(scores, targets, inputs.lengths).log_partition().sum()
+
+        scores = weight * self.system.scores(head, features, self.inventory)
+        total, occupancy = jax.value_and_grad(likelihood)(scores)
+        sums = jnp.einsum("sfk,sfd->kd", occupancy, _powers(features), precision="highest")
+        return -total / weight, (occupancy.sum((0, 1))[:, None], sums)
+
+    def maximise(self, params: Params, statistics: Any) -> Params:
+        """A state that has had no frame stays as wide as all the data."""
+        counts, (sums, squares) = statistics[0], jnp.split(statistics[1], 2, 1)
+        means = sums / jnp.maximum(counts, 1)
+        scatter = jnp.maximum(squares - sums * means, 0)
+        pooled = jnp.maximum(scatter.sum(0, keepdims=True) / counts.sum(), _LEAST_VARIANCE)
+        variances = (scatter + self.system.smoothing * pooled) / (counts + self.system.smoothing)
+        variances = jnp.where(counts < 1, 1, jnp.maximum(variances, _LEAST_VARIANCE))
+        return {
+            "head": {"means": means, "variances": variances, "epochs": params["head"]["epochs"] + 1}
+        }
 
 
 class CTC(System):
@@ -291,7 +412,7 @@ class Transducer(CTC):
     def _module(self, inventory: Inventory) -> linen.Module:
         return nn.Transducer(len(inventory.phones) + 1, self.hidden)
 
-    def init(self, key: Array, inventory: Inventory) -> Params:
+    def init(self, key: Array, inventory: Inventory, size: int) -> Params:
         ones = jnp.ones(1, jnp.int32)
         inputs = jnp.zeros((1, 1, self.hidden)), ones, ones[None], ones
         return self._module(inventory).init(key, *inputs)["params"]
@@ -310,5 +431,5 @@ class Transducer(CTC):
 
 
 AnySystem = Annotated[
-    SequenceTrained | Frames | GMM | CTC | Transducer, Field(discriminator="kind")
+    SequenceTrained | Frames | GMM | Gaussians | CTC | Transducer, Field(discriminator="kind")
 ]
