@@ -45,7 +45,7 @@ def _widened(mask: NDArray[np.bool_], before: int, after: int) -> NDArray[np.boo
 
 def _quiet(energies: NDArray[np.float32]) -> NDArray[np.bool_]:
     loudest_band = energies.max(1)
-    return loudest_band < loudest_band.max() - _QUIET
+    return np.asarray(loudest_band < loudest_band.max() - _QUIET)
 
 
 def _digital_silence(energies: NDArray[np.float32]) -> NDArray[np.bool_]:

@@ -102,11 +102,12 @@ def with_filler(scores: Any, inventory: Inventory, topology: graphs.Topology) ->
     # CTC's first output is its blank, of which most frames of a word consist.
     phones = np.repeat(inventory.phones, topology.per_phone)
     phones = np.array(["", *phones]) if topology.states == "ctc" else phones
-    speech = np.flatnonzero((phones != FILLER) & (phones != SILENCE))
-    xp = scores.__array_namespace__()
-    peak = scores[..., speech].max(-1, keepdims=True)
-    mean = peak + xp.log(xp.exp(scores[..., speech] - peak).mean(-1, keepdims=True))
-    return xp.where(np.expand_dims(phones == FILLER, tuple(range(scores.ndim - 1))), mean, scores)
+    phones = np.expand_dims(phones, tuple(range(scores.ndim - 1)))
+    is_speech, xp = (phones != FILLER) & (phones != SILENCE), scores.__array_namespace__()
+    speech = xp.where(is_speech, scores, -np.inf)
+    peak = speech.max(-1, keepdims=True)
+    total = xp.exp(speech - peak).sum(-1, keepdims=True)
+    return xp.where(phones == FILLER, peak + xp.log(total / int(is_speech.sum())), scores)
 
 
 def _framed(targets: Array, frames: int) -> Array:

@@ -46,6 +46,7 @@ from hybrid_jax.tasks.speech.decoders import Search, Tiers, Unit
 from hybrid_jax.tasks.speech.inventory import Inventory
 from hybrid_jax.tasks.speech.network import Acoustics, Network, features_by_slot
 from hybrid_jax.tasks.speech.recordings import (
+    PIECE_SECONDS,
     InPieces,
     Recording,
     by_piece,
@@ -171,8 +172,10 @@ class Recogniser(Task):
             examples = self.loaded(examples, cached=purpose != "predict", fault=fault)
             if not examples:
                 raise UserError("No recording is usable.")
+        # Without a network a frame's scores owe nothing to its neighbours, so pieces lose nothing.
+        whole = self._longest if self.has_network or purpose == "train" else PIECE_SECONDS
         groups = [
-            x.pieces(self.step) if x.seconds > self._longest else [x]
+            x.pieces(self.step) if x.seconds > whole else [x]
             for x in (example.inputs for example in examples)
         ]
         pieces = [piece for group in groups for piece in group]

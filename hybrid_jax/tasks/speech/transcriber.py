@@ -19,7 +19,7 @@ from hybrid_jax.tasks.speech.config import SpeechConfig
 from hybrid_jax.tasks.speech.data import SpeechData
 from hybrid_jax.tasks.speech.decoders import Tiers
 from hybrid_jax.tasks.speech.inventory import FILLER, Inventory
-from hybrid_jax.tasks.speech.recordings import PIECE_SECONDS, Recording
+from hybrid_jax.tasks.speech.recordings import Recording
 from hybrid_jax.tasks.speech.systems import CTC
 from hybrid_jax.tasks.speech.task import Recogniser
 
@@ -57,7 +57,7 @@ class Transcriber(Recogniser):
     def __init__(self, inventory: Alphabet, encoder: SpeechEncoder) -> None:
         config = SpeechConfig(system=CTC(), data=SpeechData(timit_words=True))
         super().__init__(config, inventory, encoder)
-        self.has_network, self._longest = False, PIECE_SECONDS
+        self.has_network = False
         self.decoders, self.search.units = dict.fromkeys(("greedy", "beam")), ("phones",)
 
     def tiers(self, answer: Answer, piece: Recording) -> Tiers:
