@@ -41,9 +41,11 @@ class Aligner(NamedTuple):
         words = inventory.transcript(utterance)
         if systems.fewest_frames(words, self.topology) > recording.frames:
             raise UserError(f"{utterance.place}: the transcript is too long for its audio.")
+        scores = scores.copy()
         if inventory.unknown(utterance):
-            scores = systems.with_filler(scores, inventory, self.topology)
-        scores = np.float32(self.scale) * scores
+            for block in np.split(scores, range(_STRETCH, len(scores), _STRETCH)):
+                block[:] = systems.with_filler(block, inventory, self.topology)
+        scores *= np.float32(self.scale)
         graph = graphs.transcript(self.topology, words, inventory.silence)
         path = banded.best_path(scores, graph.graph)
         if path[0] < 0:

@@ -110,6 +110,7 @@ class Recogniser(Task):
             # With so many frames and states, the whole word loop would take longer than training.
             self.decoders = dict.fromkeys(language.DECODERS[:1])
         self._sizes = Sizes(slack=1.0, coarseness=4)
+        self._piece_sizes = Sizes()
         criterion = getattr(self.system, "criterion", None)
         if criterion == "em":
             self.em = systems.MixtureSteps(self.system, self.network, inventory)
@@ -184,6 +185,8 @@ class Recogniser(Task):
         if purpose == "train":
             frames = min(self.config.train.batch_seconds / step, sum(lengths) / _FEWEST_STEPS)
             sizes = Sizes()
+        elif len(pieces) > len(groups):  # all their scores may be kept, so spare slots cost memory
+            sizes = self._piece_sizes
         packs = pack(lengths, round(frames), devices.count(), sizes, round(_SHORT_SECONDS / step))
         batches = packed(examples, packs, partial(self._features, pieces))
         return batches._replace(join=partial(joined, groups))
