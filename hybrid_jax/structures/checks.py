@@ -1,6 +1,6 @@
 """Validation of the arrays that users pass in. Each error names the argument."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ def _is_on_host(x: Any) -> bool:
 def as_array(x: Any) -> Array:
     """As `jnp.asarray`, which would compile a program for each new shape of NumPy array."""
     if x is _ZERO or isinstance(x, jax.Array):
-        return x
+        return cast(Array, x)
     return jax.device_put(np.array(x)) if _is_on_host(x) else jnp.asarray(x)
 
 

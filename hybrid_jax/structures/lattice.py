@@ -25,7 +25,10 @@ class Lattice(NamedTuple):
     frames: Int[Array, " batch"]  # from 0 to length
     sizes: Int[Array, " batch"]  # from 0 to width - 1
 
-    POTENTIALS = ("blanks", "emissions")  # type: ignore[misc]
+    @property
+    def POTENTIALS(self) -> tuple[str, ...]:
+        """The arrays whose gradient a back end supplies."""
+        return ("blanks", "emissions")
 
 
 def _diagonals(x: Float[Array, "batch length width"]) -> Float[Array, "steps batch width"]:

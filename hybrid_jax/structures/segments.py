@@ -20,7 +20,10 @@ class Segments(NamedTuple):
     end: Float[Array, "batch types"]
     kept: Bool[Array, "batch positions"]  # true for the leading positions
 
-    POTENTIALS = ("segments", "pairwise", "start", "end")  # type: ignore[misc]
+    @property
+    def POTENTIALS(self) -> tuple[str, ...]:
+        """The arrays whose gradient a back end supplies."""
+        return ("segments", "pairwise", "start", "end")
 
 
 def _forward(

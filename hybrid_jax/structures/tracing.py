@@ -34,7 +34,7 @@ def _unsharded(x: Array) -> jax.ShapeDtypeStruct:
 
 def _on_automatic_axes(function: Function, arguments: dict[str, PyTree], mesh: Any) -> PyTree:
     """Leave the sharding inside to XLA. A result is split like an argument's axis of its size."""
-    splits = {}
+    splits: dict[int, Any] = {}
     for x in jax.tree.leaves(arguments):
         splits |= {n: axes for n, axes in zip(x.shape, jax.typeof(x).sharding.spec) if axes}  # noqa: B905
 

@@ -38,7 +38,10 @@ class Paths(NamedTuple):
     graph: Graph
     lengths: Int[Array, " batch"]
 
-    POTENTIALS = ("scores",)  # type: ignore[misc]
+    @property
+    def POTENTIALS(self) -> tuple[str, ...]:
+        """The arrays whose gradient a back end supplies."""
+        return ("scores",)
 
     @property
     def states(self) -> int:
