@@ -6,12 +6,14 @@ would spend nearly all its time compiling, so it compiles less often and less:
 - It takes the first lengths and batch size that it meets as they are, and pads later ones to one
   of a few sizes.
 - It compiles the chain's exact fallback only once the fast path has failed.
+- It optimises less, and a query of a tiny chain not at all.
 - For a chain on a CPU, it traces no other platform's back end.
 """
 
 import contextlib
 import functools
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
@@ -22,6 +24,7 @@ from jax.extend.core import get_opaque_trace_state
 from jaxtyping import Array, PyTree
 
 from hybrid_jax.structures import backends, kernels, padding, tracing
+from hybrid_jax.structures.arrays import with_rank
 from hybrid_jax.structures.backends.choice import is_hopeful, without_fallback
 from hybrid_jax.structures.protocol import Structure
 from hybrid_jax.structures.traceback import PaddedKey
@@ -35,6 +38,7 @@ _AXES = {
     "allowed": "batch positions labels",
 }
 _LENGTHS = {"length": "positions", "logit_lengths": "positions", "label_lengths": "transcript"}
+_TINY_CHAIN = 50_000  # multiplications in a pass, which take about 0.2 ms when not optimised
 
 with jax.core.eval_context():
     _UNTRACED = get_opaque_trace_state()
@@ -68,13 +72,16 @@ def public(
     return decorate
 
 
-def quick_to_compile() -> dict[str, Any]:
-    """Compiler options that change no result. On a CPU they save over half of the time."""
+def quick_to_compile(*, tiny: bool = False) -> dict[str, Any]:
+    """Compiler options that change no result. On a CPU they save over half of the time.
+
+    A `tiny` program is not optimised, which halves the time again and slows its loops tenfold.
+    """
     if jax.default_backend() != "cpu" or not kernels.is_tested_release():
         return {}
     options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
     if not jax.config.read("jax_disable_most_optimizations"):
-        options["xla_backend_optimization_level"] = 1  # whose loops were measured to be as fast
+        options["xla_backend_optimization_level"] = 0 if tiny else 1  # 1 runs as fast as 3
     return options
 
 
@@ -93,9 +100,12 @@ def _on_own_platform(x: Any) -> Any:
     return x
 
 
-def _failed(results: PyTree) -> Array:
+def _failed(results: PyTree, structure: Structure) -> Array:
+    """Whether any example has NaN, or a label of -1 where it is not masked."""
     x = jax.tree.leaves(results)[0]
-    return jnp.isnan(x).any() if jnp.issubdtype(x.dtype, jnp.floating) else (x < 0).all()
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        return jnp.isnan(x).any()
+    return ((x < 0) & with_rank(structure.kept(), x.ndim)).any()
 
 
 class _Call:
@@ -122,18 +132,18 @@ class _Call:
             return tracing.call(lambda arrays: function(**arrays, **options), given)
 
         self.traced, self.jitted = traced, jax.jit(traced, static_argnames=static)
+        self.direct = functools.cache(self.compiled)
 
-    @functools.cached_property
-    def direct(self) -> Callable[..., tuple[PyTree, Array | None]]:
+    def compiled(self, *, tiny: bool) -> Callable[..., tuple[PyTree, Array | None]]:
         """The program for a call that nothing traces. If hopeful, it also says if it failed."""
 
         def program(hopeful: bool, **given: Any) -> tuple[PyTree, Array | None]:
             with without_fallback(hopeful):
                 results = self.traced(**{name: _on_own_platform(x) for name, x in given.items()})
-            return results, _failed(results) if hopeful else None
+            return results, _failed(results, given["structure"]) if hopeful else None
 
         program.__name__ = self.traced.__name__
-        options = quick_to_compile()
+        options = quick_to_compile(tiny=tiny)
         return jax.jit(
             program, static_argnums=0, static_argnames=self.static, compiler_options=options
         )
@@ -182,11 +192,14 @@ class _Call:
 
     def run_directly(self, given: dict[str, Any]) -> Any:
         structure = next((x for x in given.values() if isinstance(x, Structure)), None)
-        if self.shows_failure and vars(type(structure)).get("has_fallback"):
-            assert structure is not None
-            if structure.shape not in self.needs_fallback:
-                results, failed = self.direct(True, **given)
-                if not failed:
-                    return results
-                self.needs_fallback.add(structure.shape)
-        return self.direct(False, **given)[0]
+        if structure is None or not vars(type(structure)).get("has_fallback"):
+            return self.direct(tiny=False)(False, **given)[0]
+        shape = structure.shape
+        # With further arguments, such as a number of samples, the shape does not tell the work.
+        direct = self.direct(tiny=len(given) == 1 and math.prod(shape) * shape[-1] <= _TINY_CHAIN)
+        if self.shows_failure and shape not in self.needs_fallback:
+            results, failed = direct(True, **given)
+            if not failed:
+                return results
+            self.needs_fallback.add(shape)
+        return direct(False, **given)[0]

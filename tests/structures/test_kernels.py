@@ -151,6 +151,9 @@ def test_groups_of_a_large_batch_take_the_fallback_each_by_itself(monkeypatch):
         return hj.log_partition(hj.Chain(unary, pairwise, lengths=lengths))
 
     agree(with_gradient(total), pairwise)
+    # A direct call, which tries the fast path alone, must notice that one group has failed.
+    chain = hj.Chain(unary, pairwise, lengths=lengths)
+    np.testing.assert_array_equal(hj.sample(jax.random.key(0), chain, 1)[0] >= 0, chain.mask)
 
 
 def test_samples_are_the_references_and_never_forbidden_at_the_ends_of_the_range():

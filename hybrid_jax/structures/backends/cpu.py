@@ -64,40 +64,53 @@ def _laid_out(task: Callable[..., Any], layout: Callable[[Trellis], Layout]) -> 
     return _with_kernels(call)
 
 
-def _in_groups(task: Callable[[Trellis], scaled.Posterior], trellis: Trellis) -> scaled.Posterior:
-    """The posterior, a few examples at a time, so that the working arrays are small and reused.
+def _in_groups(task: Callable[..., Any], trellis: Trellis, *arrays: Array) -> Any:
+    """The task, a few examples at a time, so that the working arrays are small and reused.
 
-    Large ones are mapped afresh at every call, which takes longer than the arithmetic. Each group
-    may take either path, so this is only for a posterior that keeps counts.
+    Large ones are mapped afresh at every call, which takes longer than the arithmetic.
     """
     batch, positions, labels = trellis.unary.shape
     count = round(batch / max(_GROUP_ENTRIES / (positions * labels), _SMALLEST_GROUP))
-    if count < 2 or not scaled.keeps_counts(trellis):
-        return task(trellis)
+    if count < 2:
+        return task(trellis, *arrays)
     size = -(-batch // count)
 
-    def group(first: Array) -> scaled.Posterior:
-        def part(x: Array) -> Array:
-            return x if len(x) == 1 else jax.lax.dynamic_slice_in_dim(x, first, size)
+    def part(first: Array, x: Array) -> Array:
+        return x if len(x) == 1 else jax.lax.dynamic_slice_in_dim(x, first, size)
 
-        return task(jax.tree.map(part, trellis))
+    @jax.jit  # so that it is traced once, for its shapes and for the loop
+    def group(first: Array) -> Any:
+        return task(*jax.tree.map(partial(part, first), (trellis, *arrays)))
 
-    def fill(index: Array, whole: scaled.Posterior) -> scaled.Posterior:
+    def fill(index: Array, whole: Any) -> Any:
         first = jnp.minimum(index * size, batch - size)  # the last group may overlap another
         put = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
         return jax.tree.map(put, whole, group(first))
 
-    zeros = partial(jnp.zeros, dtype=trellis.unary.dtype)
-    totals, counts = (zeros(batch), jnp.zeros(batch, bool)), zeros((batch, 1, labels, labels))
-    whole = scaled.Posterior(*totals, zeros(trellis.unary.shape), None, None, counts)
-    whole = jax.lax.fori_loop(0, count, fill, whole)
-    return whole._replace(is_scaled=jnp.full(batch, whole.is_scaled.all()))
+    shapes = jax.eval_shape(group, 0)
+    whole = jax.tree.map(lambda x: jnp.zeros((batch, *x.shape[1:]), x.dtype), shapes)
+    return jax.lax.fori_loop(0, count, fill, whole)
+
+
+@_with_kernels
+def chain_posterior(trellis: Trellis) -> scaled.Posterior:
+    """Each group may take either path, so there are groups only for a posterior with counts."""
+    task = _laid_out(sums.posterior, _sum_layout)
+    if not scaled.keeps_counts(trellis):
+        return task(trellis)
+    result = _in_groups(task, trellis)
+    return result._replace(is_scaled=jnp.full_like(result.is_scaled, result.is_scaled.all()))
+
+
+@_with_kernels
+def chain_sample(trellis: Trellis, uniforms: Array) -> Array:
+    """Samples, each drawn back through the forward pass in a kernel."""
+    task = _laid_out(partial(sampling.sample, walk=sampling.in_a_kernel), _sum_layout)
+    return _in_groups(task, trellis, uniforms)
 
 
 chain_log_partition = _laid_out(sums.log_partition, _sum_layout)
-chain_posterior = _with_kernels(partial(_in_groups, _laid_out(sums.posterior, _sum_layout)))
 chain_filtered = _laid_out(sums.filtered, _sum_layout)
-chain_sample = _laid_out(partial(sampling.sample, walk=sampling.in_a_kernel), _sum_layout)
 chain_top_k = _laid_out(viterbi.top_k, _kernel_layout)
 chain_argmax = kernels.as_one(_laid_out(viterbi.argmax, _kernel_layout))
 
