@@ -73,7 +73,7 @@ def judge(task: "Recogniser", examples: Sequence[Example], name: str) -> Judge:
 
     def verdict(example: Example, answer: Answer) -> scoring.Verdict:
         counts: scoring.Counts = {}
-        for unit, intervals in task.prediction(example, answer).items():
+        for unit, intervals in task.judged(example, answer).items():
             found = [interval.label for interval in intervals]
             if unit == "phones":
                 true, found = phones[id(example)], inventory.scored(found)

@@ -389,7 +389,7 @@ class Recogniser(Task):
             for x in self.search.units
         }
 
-    def prediction(self, example: Example, answer: Answer) -> Tiers:
+    def prediction(self, example: Example, answer: Answer | InPieces) -> Tiers:
         each = [(x.start, self.tiers(own, x)) for own, x in by_piece(answer, example.inputs)]
         return {
             unit: [
@@ -397,6 +397,14 @@ class Recogniser(Task):
             ]
             for unit in each[0][1]
         }
+
+    def judged(self, example: Example, answer: Answer) -> Tiers:
+        """The prediction that is scored. An aligner is spared the long search for words."""
+        if isinstance(self.system, systems.Gaussians) and not self.search.language_model:
+            answers, pieces = zip(*by_piece(answer, example.inputs), strict=True)
+            phones = InPieces(pieces, [{"phones": own["phones"]} for own in answers])
+            return self.prediction(example, phones)
+        return self.prediction(example, answer)
 
     def tiers(self, answer: Answer, piece: Recording) -> Tiers:
         """What `decode` found in a recording that was heard whole, or in one piece of another."""
