@@ -39,6 +39,15 @@ def pytest_configure(config):
         jaxtyping.install_import_hook(packages, "tests.shapes.checked")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _compile_each_program_once(tmp_path_factory):
+    """Many tests open the same run, and the workers share this folder too."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    jax.config.update("jax_compilation_cache_dir", str(shared / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.15)
+
+
 @pytest.fixture(autouse=True)
 def _examples_have_the_usual_names_and_an_empty_folder(request, doctest_namespace):
     if isinstance(request.node, pytest.DoctestItem):
