@@ -48,17 +48,19 @@ class State(dict[int, list[Arc]]):
             a word. Pruning uses this until the word is known.
         inside: Whether a word has begun and not yet ended.
         sounded: Whether its frames are part of that word's time, and not blanks.
+        only: If it is known that only a few outputs can follow, those.
         ends: The words that can end here.
         after: The state that they lead to, with no further frame.
         leaving: The weight of leaving this state, by the end of a word or of the recording.
     """
 
-    __slots__ = "after ends inside leaving lexicon name outlook serial sounded".split()
+    __slots__ = "after ends inside leaving lexicon name only outlook serial sounded".split()
 
     def __init__(self, lexicon: "Lexicon", name: Any, serial: int) -> None:
         self.lexicon, self.name, self.serial = lexicon, name, serial
         self.inside, self.sounded, self.outlook, self.leaving = False, False, 0.0, 0.0
         self.ends: Sequence[Entry] = ()
+        self.only: Sequence[int] = ()
         self.after = self
 
     def __missing__(self, output: int) -> list[Arc]:
@@ -147,6 +149,9 @@ class Pronounced(Lexicon):
                     f"The word {entry.text!r} needs phones from 0 to {topology.phones - 1}."
                 )
         super().__init__(model, entries, topology.phones * topology.per_phone + self._ctc)
+        self._branches: dict[tuple[int, ...], list[int]] = {}  # the phones that can come next
+        for prefix in self._outlooks:
+            self._branches.setdefault(prefix[:-1], []).append(prefix[-1])
 
     def _leaving(self, phone: int | None, place: int | None) -> float:
         """The weight of leaving a phone from one of its states; -inf if it cannot be left yet."""
@@ -184,6 +189,10 @@ class Pronounced(Lexicon):
         state.inside, state.leaving = bool(prefix), self._leaving(last, place)
         if prefix:
             state.outlook, state.sounded = self._outlooks[prefix], not (self._ctc and place)
+            size, ctc = self._topology.per_phone, int(self._ctc)  # CTC's blank is output 0
+            onwards = [phone * size + ctc for phone in self._branches.get(prefix, ())]
+            own = [last * size + ctc + i for i in range(size)]
+            state.only = sorted({*range(ctc), *own, *onwards})
             if (words := self._words.get(prefix)) and state.sounded and state.leaving > -math.inf:
                 state.ends = words
                 state.after = self.state(((), last, None) if self._ctc else self.first)

@@ -7,6 +7,7 @@ language model together with the last word, without which two words that end at 
 could meet in the pause after them, and one be lost to the lattice.
 """
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
@@ -25,8 +26,8 @@ from hybrid_jax.structures.state_graph.speech import Pronunciations, Topology
 # the lattice's node after its last word; and its word's first frame, its end and, if the language
 # model lacks it, its letters.
 _Token = tuple[float, State, int, int, int, int, str]
-_Heard = list[tuple[int, float]]  # outputs with their scores, best first
-_FIRST = itemgetter(0)
+_Heard = dict[int, float]  # outputs with their scores, best first
+_SCORE, _NEVER = itemgetter(0), -math.inf
 _BLOCK = 1024  # frames whose outputs are listed at once
 _IMPOSSIBLE = -99 * NATS  # what ARPA files write for log 0; a recording has to end somewhere
 
@@ -99,9 +100,8 @@ def _steps(
     order = np.lexsort([-heard, steps])
     edges, frames = [0, *np.bincount(steps).cumsum().tolist()], [*starts.tolist(), len(scores)]
     pairs = list(zip(outputs[order].tolist(), heard[order].tolist(), strict=True))
-    return list(
-        zip(frames, frames[1:], map(pairs.__getitem__, map(slice, edges, edges[1:])), strict=False)
-    )
+    each = [dict(pairs[first:last]) for first, last in itertools.pairwise(edges)]
+    return list(zip(frames, frames[1:], each, strict=False))
 
 
 class _Pass:
@@ -127,7 +127,7 @@ class _Pass:
             for start, end, heard in _steps(these, reach, merge=spaces is not None):
                 if spaces is None:
                     self._end_words(self.tokens[0][0] - self.beam)
-                elif not spaces.isdisjoint(map(_FIRST, heard)):
+                elif not spaces.isdisjoint(heard):
                     self._end_words(-math.inf)  # only a word that has ended can take the space
                 tokens = self._hear(block + start, block + end, heard)
                 if not tokens:  # none of the likely outputs can come next
@@ -144,9 +144,11 @@ class _Pass:
         weight, beam, floor = self.weights.weight, self.beam, -math.inf
         moved: dict[tuple[int, int, str], _Token] = {}
         for score, state, history, node, start, end, letters in self.tokens:
-            for output, heard in outputs:
-                if (so_far := score + heard) < floor:
-                    break
+            for output in state.only or outputs:
+                if (so_far := score + outputs.get(output, _NEVER)) <= floor:
+                    if state.only:
+                        continue
+                    break  # the outputs that follow are worse
                 for following, arc, gain, added in state[output]:
                     if (new := so_far + arc + weight * gain) > floor:
                         key = history, following.serial, letters + added
@@ -158,7 +160,7 @@ class _Pass:
                                 floor = new - beam
         if len(moved) < 2:
             return [*moved.values()]
-        tokens = sorted(moved.values(), key=_FIRST, reverse=True)[: self.search.width]
+        tokens = sorted(moved.values(), key=_SCORE, reverse=True)[: self.search.width]
         while tokens[-1][0] < floor:
             tokens.pop()
         return tokens
@@ -197,7 +199,7 @@ class _Pass:
                     self.links.append(Link(source, node, text, start, end, acoustic, language))
         if ended:
             self.tokens += ended.values()
-            self.tokens.sort(key=_FIRST, reverse=True)
+            self.tokens.sort(key=_SCORE, reverse=True)
 
     def _finish(self, end: int) -> Lattice:
         """End the sentences. If all that are left stop inside a word, that word is dropped."""
@@ -268,8 +270,8 @@ def lexicon_search(
     silence: int | None = None,
     weight: float = 1.0,
     word_penalty: float = 0.0,
-    beam: float = 16.0,
-    width: int = 200,
+    beam: float = 12.0,
+    width: int = 64,
 ) -> WordSearch:
     """A beam search for an HMM, or for a CTC model, whose outputs are the states of phones.
 
