@@ -270,7 +270,7 @@ def lexicon_search(
     silence: int | None = None,
     weight: float = 1.0,
     word_penalty: float = 0.0,
-    beam: float = 12.0,
+    beam: float = 20.0,
     width: int = 64,
 ) -> WordSearch:
     """A beam search for an HMM, or for a CTC model, whose outputs are the states of phones.
@@ -296,4 +296,4 @@ def lexicon_search(
     'go two'
     """
     lexicon = Pronounced(model, topology, words, silence)
-    return WordSearch(lexicon, Weights(weight, word_penalty), beam, width, output_beam=beam)
+    return WordSearch(lexicon, Weights(weight, word_penalty), beam, width, output_beam=math.inf)

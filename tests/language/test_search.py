@@ -106,7 +106,8 @@ def test_twenty_thousand_words_leave_most_of_the_tree_unmade():
     scores = 7 * np.eye(80)[outputs] + rng.normal(size=(len(outputs), 80))
     model = hj.kneser_ney(rng.choice(list(words), (2000, 10)).tolist(), vocabulary=words)
     search = hj.lexicon_search(topology, words, model, silence=0)
-    assert search.decode(scores).split() == said and len(search.lexicon._states) < 20_000
+    assert search.decode(scores).split() == said
+    assert len(search.lexicon._states) < len(search.lexicon._outlooks) / 2  # a node has two states
 
 
 def test_nothing_heard_and_a_recording_cut_short():

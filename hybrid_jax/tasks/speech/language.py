@@ -53,7 +53,7 @@ class LanguageModel(Section):
         None, description="What each word costs, in nats. By default it is tuned with the weight."
     )
     beam: PositiveFloat = Field(
-        12.0, description="How far a path may fall behind the best in the search, in nats."
+        20.0, description="How far a path may fall behind the best in the search, in nats."
     )
     width: PositiveInt = Field(64, description="The most paths that the search keeps at a frame.")
 
