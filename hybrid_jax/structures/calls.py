@@ -79,7 +79,9 @@ def quick_to_compile(*, tiny: bool = False) -> dict[str, Any]:
     """
     if jax.default_backend() != "cpu" or not kernels.is_tested_release():
         return {}
-    options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+    options: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": 1}
+    if jax.__version_info__ < (0, 11):  # later releases have only the slower code generator
+        options["xla_cpu_use_fusion_emitters"] = False
     if not jax.config.read("jax_disable_most_optimizations"):
         options["xla_backend_optimization_level"] = 0 if tiny else 1  # 1 runs as fast as 3
     return options

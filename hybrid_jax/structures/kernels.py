@@ -26,7 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The attribute is not a documented one, so it is used only with releases of XLA that passed
 # tests/structures/test_kernels.py.
-TESTED_RELEASES = ("0.10.2",)
+TESTED_RELEASES = ("0.10.2", "0.12.2")
 
 _LANES = 8  # the float32 numbers in one of XLA's SIMD vectors
 _SHORTEST_LOOP = 32
