@@ -1,5 +1,7 @@
 """Forced alignment under CTC: the best path that spells a given transcript."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -51,7 +53,7 @@ def ctc_align(
         wrong |= (is_invalid(logits) & kept[..., None]).any((1, 2))
         peaks = jnp.maximum(logits.max(2, keepdims=True), jnp.finfo(logits.dtype).min)
         arrays = logits - peaks, lengths, labels, jnp.clip(sizes, 0, labels.shape[1])
-        search = lambda *arrays: _states(*arrays, blank)  # noqa: E731
+        search = partial(_states, blank=blank)
         states = (kernels.as_one(search) if kernels.available(arrays) else search)(*arrays)
     else:
         states = StateGraph(logits, graph, lengths).argmax()

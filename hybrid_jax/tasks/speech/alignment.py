@@ -18,6 +18,7 @@ from hybrid_jax.tasks.speech.decoders import Tiers, Unit
 from hybrid_jax.tasks.speech.inventory import Inventory
 from hybrid_jax.tasks.speech.recordings import Recording
 
+_SPIKE_MARGIN = 0.06  # seconds; a CTC model spells a word about so far inside its true extent
 _STRETCH = 800  # frames, about, whose boundaries are averaged together
 
 
@@ -79,7 +80,16 @@ class Aligner(NamedTuple):
         for start, following in itertools.pairwise([*starts, len(states)]):
             end = start + np.flatnonzero(labels[start:following] >= 0)[-1].item() + 1
             tier.append(Timed(times[start], times[end], names[labels[start]]))
-        return tier
+        return _widened(tier, recording.seconds) if first_phone else tier
+
+
+def _widened(words: list[Timed], seconds: float) -> list[Timed]:
+    """Words that reach a little into the gaps around them, though never past their middles."""
+    limits = [0.0, *((a.end + b.start) / 2 for a, b in itertools.pairwise(words)), seconds]
+    return [
+        Timed(max(start - _SPIKE_MARGIN, low), min(end + _SPIKE_MARGIN, high), label)
+        for (start, end, label), low, high in zip(words, limits, limits[1:], strict=False)
+    ]
 
 
 def _mean_edges(

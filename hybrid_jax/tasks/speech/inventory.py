@@ -125,7 +125,7 @@ class Inventory:
             self._count_moments(recordings)
         else:
             shape = recordings[0].features().shape[2:]
-            self.mean, self.deviation = np.zeros(shape).tolist(), np.ones(shape).tolist()
+            self.mean, self.deviation = np.array([np.zeros(shape), np.ones(shape)]).tolist()
         self.count_units(recordings)
 
     def _count_moments(self, recordings: Sequence[Recording]) -> None:

@@ -170,7 +170,7 @@ class Frozen:
             sizes = [lengths[i] for i in row]
             spare = -sum(sizes) % _ROW_STEP
             samples = np.pad(np.concatenate([pieces[i][0] for i in row]), ((0, spare), (0, 0)))
-            segments = np.repeat(np.int32([*range(1, len(row) + 1), 0]), [*sizes, spare])
+            segments = np.repeat(np.array([*range(1, len(row) + 1), 0], np.int32), [*sizes, spare])
             vectors = np.asarray(self._encode(self.encoder.params, samples[None], segments[None]))
             for i, part in zip(row, np.split(vectors[0], np.cumsum(sizes)), strict=False):
                 pieces[i][1][:] = part

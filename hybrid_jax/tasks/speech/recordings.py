@@ -45,7 +45,7 @@ class Recording(NamedTuple):
         """The recording, cut at pauses. `step` is the seconds from one frame to the next."""
 
         def piece(first: int, end: int) -> Recording:
-            analysis = Analysis(*(x[first:end] for x in self.analysis()))
+            analysis = Analysis._make(x[first:end] for x in self.analysis())
             seconds = (self.seconds if end == self.frames else end * step) - first * step
             return Recording(self.utterance, end - first, seconds, lambda: analysis, first * step)
 

@@ -28,6 +28,7 @@ GRAPH_DECODERS = ("viterbi", "sampled_edit")
 _MIN_VARIANCE = 0.3  # of a Gaussian over the network's outputs
 _LEAST_VARIANCE = 0.01  # of a Gaussian over the features, whose own variance is 1
 _QUIET, _SAMPLE = 0.2, 200  # silence starts from this share of the frames of so many recordings
+_MUCH = 0.33  # of the frames are pauses; read speech that is cut closely has about a sixth
 _FIRST_WEIGHT = 0.05  # of the frames' log-likelihoods, when annealing begins
 Words = list[list[list[int]]]  # each word's pronunciations
 
@@ -297,17 +298,22 @@ class Gaussians(_Hybrid):
         return {"means": jnp.zeros(shape), "variances": jnp.ones(shape), "epochs": jnp.zeros(())}
 
     def initial(self, recordings: Sequence[Recording], inventory: Inventory) -> Params:
-        """Silence starts from the quietest frames, or long pauses would be taken for phones."""
-        sample = (x.analysis() for x in recordings[:: -(-len(recordings) // _SAMPLE)])
+        """Where much of the audio is pauses, silence starts from the quietest frames.
+
+        Phones would otherwise learn to begin and end with silence. Where pauses are few, a wholly
+        flat start is better, since many of the quietest frames are then the closures of stops.
+        """
+        sample = [x.analysis() for x in recordings[:: -(-len(recordings) // _SAMPLE)]]
+        if inventory.silence is None or np.mean([_paused(x.loudness) for x in sample]) < _MUCH:
+            return {}
         quiet = np.concatenate(
             [x.features[x.loudness <= np.quantile(x.loudness, _QUIET)] for x in sample]
         )
         quiet = ((quiet - inventory.mean) / inventory.deviation).reshape(len(quiet), -1)
         means = np.zeros((self.size(inventory), quiet.shape[1]), np.float32)
         variances = np.ones_like(means)
-        if inventory.silence is not None:  # it is the first phone
-            means[: self.states] = quiet.mean(0)
-            variances[: self.states] = np.maximum(quiet.var(0), _LEAST_VARIANCE)
+        means[: self.states] = quiet.mean(0)  # silence is the first phone
+        variances[: self.states] = np.maximum(quiet.var(0), _LEAST_VARIANCE)
         return {"means": means, "variances": variances}
 
     def scores(self, head: Params, outputs: Array, inventory: Inventory) -> Array:
@@ -328,6 +334,12 @@ class Gaussians(_Hybrid):
 
     def stack(self, targets: Sequence[Any]) -> Any:
         return Graph.stack(targets)
+
+
+def _paused(loudness: np.ndarray) -> float:
+    """The share of a recording's frames that lie in the lowest quarter of its range of loudness."""
+    low, high = np.quantile(loudness, [0.05, 0.95])
+    return float(np.mean(loudness < low + (high - low) / 4))
 
 
 def _powers(features: Array) -> Array:

@@ -78,7 +78,7 @@ class Recogniser(Task):
     config: "SpeechConfig"
     metrics = evaluation.METRICS
     selection = Selection("per", higher_is_better=False)
-    options = ("probabilities", "top_k", "phones", "align", "textgrid")
+    options: tuple[str, ...] = ("probabilities", "top_k", "phones", "align", "textgrid")
     chunk = 512
 
     def __init__(
