@@ -3,6 +3,7 @@
     python experiments/timit_aligner.py timit corpus
     hybrid-jax train aligner data.train=corpus/all data.lexicon=corpus/words.dict
     hybrid-jax evaluate runs/aligner corpus/dev corpus/test
+    hybrid-jax predict runs/aligner corpus/hour --align
 
 `all` has every recording with its transcript, and no times. `dev` has the four speakers on whom
 settings are chosen, and `test` the other twelve, both with TIMIT's word times beside them.
