@@ -96,11 +96,16 @@ class Sizes:
 
 
 def pack(
-    lengths: Sequence[int], items: int, parts: int, sizes: Sizes, short: int = 128
+    lengths: Sequence[int],
+    items: int,
+    parts: int,
+    sizes: Sizes,
+    short: int = 128,
+    alone: float = np.inf,
 ) -> list[Pack]:
     """Random batches of about `items` items. Every sequence that is not empty is in exactly one.
 
-    Those of up to `short` items share the first shape.
+    Those of up to `short` items share the first shape. A row wider than `alone` is a batch.
     """
     rng, length = np.random.default_rng(0), np.asarray(lengths, np.int64)
     first = np.cumsum(length) - length
@@ -113,7 +118,7 @@ def pack(
         rows = [rows[i] for i in rng.permutation(len(rows))]
         # A batch has the same rows however many devices share it; an even number suits two.
         per_batch = 2 * max(round(items / 2 / width), 1)
-        per_batch = 1 if len(rows) == 1 and tier else per_batch
+        per_batch = 1 if (len(rows) == 1 and tier) or width > alone else per_batch
         height, count = -(-per_batch // parts), -(-len(rows) // per_batch)
         # Rows are dealt out like cards, so no batch and no device is left nearly empty.
         batches = [[rows[b::count][p::parts] for p in range(parts)] for b in range(count)]

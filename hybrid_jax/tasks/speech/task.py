@@ -67,6 +67,7 @@ _PREDICTED_SECONDS = 60  # in a batch
 _SHORT_SECONDS = 8  # recordings of up to this length share a shape
 # The longest recordings that are trained on, and the longest that are heard whole.
 _LONGEST_SECONDS, _LONGEST_FINE_TUNED_SECONDS = 600, 40
+_ALONE_SECONDS = 300  # a longer recording is a batch by itself, to save memory
 _FEWEST_STEPS = 16  # in an epoch; a small corpus gets smaller batches
 # The same for every system, or an untuned one would lose for that reason alone.
 _SCALES = (0.01, 0.02, 0.035, 0.06, 0.1, 0.17, 0.3, 0.5, 0.7, 1.0, 1.5, 2.5)
@@ -187,7 +188,8 @@ class Recogniser(Task):
             sizes = Sizes()
         elif len(pieces) > len(groups):  # all their scores may be kept, so spare slots cost memory
             sizes = self._piece_sizes
-        packs = pack(lengths, round(frames), devices.count(), sizes, round(_SHORT_SECONDS / step))
+        short, alone = round(_SHORT_SECONDS / step), _ALONE_SECONDS / step
+        packs = pack(lengths, round(frames), devices.count(), sizes, short, alone)
         batches = packed(examples, packs, partial(self._features, pieces))
         return batches._replace(join=partial(joined, groups))
 
@@ -291,6 +293,16 @@ class Recogniser(Task):
     def loss(
         self, params: Params, inputs: Packed, targets: Any, key: Any, progress: Array
     ) -> Array:
+        def loss(params: Params) -> Array:
+            return self._loss(params, inputs, targets, key)
+
+        if inputs.segments.shape[1] * self.step <= _ALONE_SECONDS or devices.count() == 1:
+            return loss(params)
+        # Only one device has a recording. With the checkpoint, the others touch no memory for it.
+        nothing = jnp.zeros(inputs.lengths.shape)
+        return jax.lax.cond(inputs.lengths.any(), jax.checkpoint(loss), lambda _: nothing, params)
+
+    def _loss(self, params: Params, inputs: Packed, targets: Any, key: PRNGKeyArray) -> Array:
         keys, augment = jax.random.split(key, 3), self.config.augment
         timed = bool(self.inventory.durations)
         if self._frozen:  # an encoder's neighbouring features are not neighbouring frequencies
