@@ -3,8 +3,8 @@
     pip install --no-deps torch-struct supar ufal.chu_liu_edmonds
     python experiments/benchmarks/trees.py [TABLE ...]
 
-Every answer is checked against ours in float64, which the tests check against enumeration. A peer's
-wrong answer is marked †, and its time still counts.
+It rewrites its tables in docs/benchmarks.md. Every answer is checked against ours in float64, which
+the tests check against enumeration. A peer's wrong answer is marked †, and its time still counts.
 """
 
 import importlib
@@ -22,13 +22,14 @@ import numpy as np
 import torch
 import torch_struct
 from rapidfuzz.distance import Levenshtein
+from run import write
 from timing import Contest, against_peers, race
 from ufal.chu_liu_edmonds import chu_liu_edmonds
 
 import hybrid_jax as hj
 
-SHAPES = [(32, 10), (32, 25), (32, 50), (16, 100), (8, 150)]  # sentences, words
-CHART_SHAPES = [(32, 10), (32, 25), (8, 50), (2, 100), (1, 150)]  # or the peers take minutes
+SHAPES = [(32, 10), (32, 25), (32, 50), (8, 150)]  # sentences, words
+CHART_SHAPES = [(32, 10), (8, 50), (1, 150)]  # or the peers take minutes
 CANDIDATES = [(256, words, loss) for loss in ("edit_distance", "word_error") for words in (10, 40)]
 LABELS = 8  # of a span
 ROOT_PENALTY = 1e4  # which makes ufal's search, for any number of roots, take one
@@ -164,4 +165,4 @@ TABLES["choose"] = candidates, CANDIDATES, "candidates, words, loss"
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for name in sys.argv[1:] or TABLES:
-        print(f"\n{name}, ms\n\n{against_peers(*TABLES[name])}", flush=True)
+        write(name, against_peers(*TABLES[name]))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import hybrid_jax as hj
+from hybrid_jax.structures import kernels
 from hybrid_jax.structures.trees import sentences
 from tests.enumeration import close, dependency_case, get_case, is_tree, normal, span_tree_case
 
@@ -99,6 +100,16 @@ def test_the_kernels_agree_with_the_scans_on_long_sentences(projective, monkeypa
     expected, expected_best = jax.jit(partial(queries))(arcs, lengths)
     close(marginals, expected)
     np.testing.assert_array_equal(best, expected_best)
+
+
+@pytest.mark.skipif(not kernels.available(()), reason="needs a CPU and a tested release of XLA")
+@pytest.mark.parametrize("projective", [False, True])
+@pytest.mark.parametrize("query", ["log_partition", "argmax"])
+def test_the_loops_are_kernels(query, projective):
+    """One operation that a kernel cannot hold makes a loop ten times slower, and no less right."""
+    function = getattr(hj.DependencyTree, query)
+    traced = jax.make_jaxpr(function)(hj.DependencyTree(np.zeros((2, 5, 6)), None, projective))
+    assert "as_one_kernel" in kernels.operations(traced.jaxpr)
 
 
 def test_bracket_mbr_has_the_least_expected_cost():

@@ -17,7 +17,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from hybrid_jax.structures import kernels
-from hybrid_jax.structures.arrays import unrolled
 from hybrid_jax.structures.logspace import peak, zero_forbidden
 from hybrid_jax.structures.trees import matrix_tree, sentences
 from hybrid_jax.structures.trees.sentences import Posterior, at, put
@@ -66,7 +65,8 @@ def _products(rows: Pair, weights: Pair, tables: Pair, first: Array, stop: Array
 
 
 def _total(row: Row) -> Float[Array, ""]:
-    return unrolled(jnp.add, kernels.total(row.reshape(-1, _GROUP), 0)[0], 0)
+    sums = kernels.total(row.reshape(-1, _GROUP), 0)[0]
+    return functools.reduce(jnp.add, (sums[i] for i in range(_GROUP)))
 
 
 def _in_pivot(node: Array, word: Array, single_root: bool) -> Array:
@@ -118,6 +118,8 @@ def _made_first(table: Table, word: Array) -> Table:
             jax.lax.dynamic_index_in_dim(table, i, axis, allow_negative_indices=False)
             for i in (word, one)
         )
+        # Without the barrier, XLA rebuilds the whole table entry by entry.
+        ours, theirs, table = jax.lax.optimization_barrier((ours, theirs, table))
         for line, place in (ours, one), (theirs, word):
             table = jax.lax.dynamic_update_index_in_dim(
                 table, line, place, axis, allow_negative_indices=False
@@ -153,9 +155,8 @@ def posterior(
         nodes = len(weights)
         weights = jnp.pad(weights, (0, -nodes % _GROUP))
         factors = _factorise(_made_first(weights, last), length, single_root)
-        return factors.pivots, _made_first(_gradient(factors, length, single_root), last)[
-            :nodes, :nodes
-        ]
+        gradient = _made_first(_gradient(factors, length, single_root), last)
+        return factors.pivots, gradient[:nodes, :nodes]
 
     def again(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         totals, marginals, doubtful = state
