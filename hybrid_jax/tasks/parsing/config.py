@@ -27,6 +27,14 @@ from hybrid_jax.training.sections import Fraction, Section
 _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 2100, 4, 60  # of a run whose config gives no epochs
 
 
+class Treebanks(TextFiles):
+    """Where the data is. Files with trees are CoNLL-U, and `predict` takes other formats too."""
+
+    @property
+    def _as_text(self) -> str:
+        return "If each line is a sentence, with spaces between its words, give --format text."
+
+
 class Biaffine(Section):
     """How arcs and relations are scored, and which trees are allowed."""
 
@@ -72,7 +80,7 @@ class ParserConfig(TaskConfig):
 
     task: Literal["parser"] = "parser"
     train: ParserTraining = ParserTraining()
-    data: TextFiles = TextFiles()
+    data: Treebanks = Treebanks()
     embedding: Embedding = Embedding()
     encoder: Encoder = RecurrentEncoder()
     head: Biaffine = Biaffine()

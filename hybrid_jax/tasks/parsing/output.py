@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hybrid_jax.data.blocks import CONLLU_FIELDS, NOT_GIVEN, Block
+from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.options import PredictOptions
 from hybrid_jax.tasks.protocol import Record
@@ -25,7 +26,11 @@ def written(
     """The lines of output for some files, in any of the formats that a tagger reads."""
 
     def examples(block: Block) -> list[Example]:
-        return [config.sentence(block, labelled=options.fixed)] if block.rows else []
+        if block.format == "spans":
+            raise UserError(f"{block.path} holds raw text, and the parser needs words.")
+        if block.rows:
+            return [config.sentence(block, labelled=options.fixed)]
+        return [Example([])] if options.jsonl and block.format == "text" else []
 
     blocks = (x for path in paths for x in config.data.blocks(path, format=options.format))
     numbers = itertools.count(1)
