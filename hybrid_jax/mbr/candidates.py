@@ -1,7 +1,7 @@
 """MBR over a list of one's own candidates, of any type, under any Python loss."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
@@ -116,7 +116,7 @@ def _key(item: Any) -> Hashable:
         hash(item)
     except TypeError:
         return id(item)
-    return type(item), item
+    return cast(Hashable, (type(item), item))
 
 
 def _symbols(sequence: Any) -> Sequence[Hashable]:

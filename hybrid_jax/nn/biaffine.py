@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from hybrid_jax.nn.heads import unpack
 from hybrid_jax.nn.layers import dense, dropout
+from hybrid_jax.structures.arrays import with_rank
 from hybrid_jax.structures.trees import LabelledTree
 
 _zeros = nn.initializers.zeros_init()
@@ -107,12 +108,14 @@ class BiaffineHead(nn.Module):
         else:
             head = jnp.take_along_axis(head, heads[..., None], 1, mode="clip")
             scores = jnp.einsum("bmri,bmi->bmr", wanted, head)
-        allowed = jnp.where(heads[..., None] == 0, *map(self._flags, (self.of_root, self.of_words)))
+        of_root, of_words = (self._flags(x, scores.ndim) for x in (self.of_root, self.of_words))
+        allowed = jnp.where(heads[..., None] == 0, of_root, of_words)
         scores = jnp.where(allowed, scores / self.relation_size**0.5, -jnp.inf)
         return arcs, jax.nn.log_softmax(scores)
 
-    def _flags(self, allowed: tuple[int, ...] | None) -> np.bool_ | np.ndarray:
-        return np.True_ if allowed is None else np.isin(range(self.relations), allowed)
+    def _flags(self, allowed: tuple[int, ...] | None, rank: int) -> Array:
+        flags = [allowed is None or relation in allowed for relation in range(self.relations)]
+        return with_rank(jnp.array(flags), rank)
 
     def _roles(self, name: str, features: Array, size: int, train: bool) -> tuple[Array, Array]:
         """Each word as a dependent; and the root, then each word, as a head. Each ends in a 1."""

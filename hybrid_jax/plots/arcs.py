@@ -17,6 +17,7 @@ _INCHES_PER_CHARACTER = 0.09
 _SPACE = 3  # characters between two words
 _WIDEST = 60  # inches; the words of a longer sentence are set smaller
 _FONT_SIZE = 10
+_LEGEND = 1.0  # inches, for the colour bar and its labels
 _RISE = 0.5  # an arc's height over the square root of its width, both in inches
 
 
@@ -53,7 +54,7 @@ def arcs(
     scale = min(_WIDEST / widths.sum(), 1)
     centres = (widths.cumsum() - widths / 2) * scale
 
-    figure = Figure(layout="constrained")
+    figure = Figure()
     axes, colours = figure.subplots(), ListedColormap(colormaps["Blues"](np.linspace(0.2, 1)))
     for centre, name in zip(centres, names, strict=True):
         axes.text(
@@ -69,10 +70,12 @@ def arcs(
     axes.update_datalim([(0, -0.2), (widths.sum() * scale, 0.2)])
     axes.margins(0, 0.03)
     axes.set_axis_off()
-    figure.colorbar(
-        ScalarMappable(Normalize(0, 1), colours), ax=axes, label="probability", pad=0.01
-    )
-    figure.set_size_inches(axes.dataLim.width * 1.2 + 0.9, max(axes.dataLim.height + 0.3, 1.6))
+    # Laid out by hand, so that a unit of the axes is an inch and the words have the room they need.
+    width, height = axes.dataLim.width + _LEGEND, max(axes.dataLim.height + 0.2, 1.6)
+    figure.set_size_inches(width, height)
+    axes.set_position((0, 0, 1 - _LEGEND / width, 1))
+    bar = figure.add_axes((1 - 0.85 * _LEGEND / width, 0.1, 0.1 * _LEGEND / width, 0.8))
+    figure.colorbar(ScalarMappable(Normalize(0, 1), colours), bar, label="probability")
     return figure
 
 

@@ -106,13 +106,13 @@ class DependencyTree(Structure):
         return spoil(total, flat.invalid[example] | outside.any(1)).reshape(labels.shape[:-1])
 
     def log_partition(self) -> Float[Array, "*batch"]:
-        flat, root = self._flat(), {"single_root": self.single_root}
+        flat, single_root = self._flat(), self.single_root
         if self.projective:
             scores, offsets = flat.centred()
-            total = eisner.log_partition(scores, flat.lengths, **root) + offsets
+            total = eisner.log_partition(scores, flat.lengths, single_root=single_root) + offsets
         else:
-            plain = partial(matrix_tree.log_partition, **root)
-            fast = sentences.joining_vmap(partial(scaled.posterior, **root))
+            plain = partial(matrix_tree.log_partition, single_root=single_root)
+            fast = sentences.joining_vmap(partial(scaled.posterior, single_root=single_root))
             total = sentences.log_partition(plain, fast, flat.scores, flat.lengths)
         return spoil(total, flat.invalid).reshape(self.shape[:-2])
 

@@ -109,7 +109,7 @@ def best(
     scores: Float[Array, "batch nodes nodes"], lengths: Int[Array, " batch"], *, single_root: bool
 ) -> tuple[Int[Array, "batch nodes"], Float[Array, " batch"]]:
     """Each node's head in the best tree, and the tree's score: -inf if there is no tree."""
-    heads = sentences.in_turn(lambda *one: _expand(_contract(*one, single_root)), scores, lengths)
+    heads = sentences.in_turn(lambda x, n: _expand(_contract(x, n, single_root)), scores, lengths)
     is_word = _is_word(scores.shape[1], lengths[:, None])
     arcs = jnp.take_along_axis(scores, heads[..., None], 2, mode="promise_in_bounds")[..., 0]
     totals = jnp.where(is_word, arcs, 0).sum(1)

@@ -124,4 +124,4 @@ def sample(
     count = schedule[:, 1].max() + 1
     slots = jax.tree.map(lambda x: jnp.stack([x] * count), _start(scores, single_root))
     state = slots, jnp.full(len(scores), -1, jnp.int32)
-    return jax.lax.scan(step, like(length, state), schedule)[0][1]
+    return jax.lax.scan(step, like(length, state), jnp.asarray(schedule))[0][1]

@@ -46,8 +46,8 @@ class Biaffine(Section):
 
     def build(self, relations: Relations) -> nn.BiaffineHead:
         of_root, of_words = (tuple(map(relations.names.index, names)) for names in relations)
-        options = self.model_dump() | {"of_root": of_root, "of_words": of_words}
-        return nn.BiaffineHead(len(relations.names), **options)
+        count = len(relations.names)
+        return nn.BiaffineHead(count, **self.model_dump(), of_root=of_root, of_words=of_words)
 
 
 class Objective(Section):

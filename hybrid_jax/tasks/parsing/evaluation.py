@@ -34,7 +34,7 @@ def compare(
     Where the relation is not given, any relation is right.
     """
     words = ["ROOT", *(token[0] for token in example.inputs)]
-    counts: Counter[str | tuple[str, str]] = Counter(words=0)
+    counts: Counter[str | tuple[str, str]] = Counter()
     mistakes, judged = [], []
     for word, (truth, guess) in enumerate(zip(example.labels, arcs, strict=True)):
         if truth[0] is None:
@@ -54,7 +54,7 @@ def compare(
     heads = [head for head, _ in arcs]
     is_tree = not cycle(heads) and (heads.count(0) == 1 or not single_root)
     counts.update(sentences=bool(judged), right_sentences=bool(judged) and not mistakes)
-    counts.update(answers=1, trees=is_tree)
+    counts.update(words=0, answers=1, trees=is_tree)
     totals: scoring.Counts = dict(counts)
     if probabilities is not None:
         named = [word for word in judged if example.labels[word][1]]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hybrid_jax.data.blocks import CONLLU_FIELDS, NOT_GIVEN, Block
+from hybrid_jax.data.blocks import CONLLU_FIELDS, NOT_GIVEN, Block, Column
 from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.options import PredictOptions
@@ -67,7 +67,7 @@ def _filled(block: Block, record: Record) -> list[str]:
     )
     for rank, best in enumerate(record.get("top_k", ()), 1):
         notes[f"Rank{rank}"] = [f"{head}:{relation}" for head, relation in best["labels"]]
-    fields = {"head": list(map(str, heads)), "deprel": relations}
+    fields: dict[Column, Sequence[str]] = {"head": list(map(str, heads)), "deprel": relations}
     lines = list(filter(str.strip, block.with_fields(fields, in_misc(notes, len(heads)))))
     if "top_k" in record:
         chances = " ".join(str(best["probability"]) for best in record["top_k"])
