@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from hybrid_jax.data.headers import PREDICTED
+from hybrid_jax.data.headers import PREDICTED, folded
 from hybrid_jax.errors import UserError, choices
 
 Format = Literal["columns", "csv", "conllu", "text", "jsonl", "spans", "brackets"]
@@ -93,9 +93,9 @@ class Block:
             return column % width
         if column in self.keys:
             return self.keys.index(column)
-        names = [key.lower() for key in self.keys]
-        if column.lower() in names:
-            return names.index(column.lower())
+        names = list(map(folded, self.keys))
+        if folded(column) in names:
+            return names.index(folded(column))
         if not names:
             raise UserError(
                 f"{self.place()}: no header names a column {column!r}, so give it as a number."

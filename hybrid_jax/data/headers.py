@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from hybrid_jax.spellings import is_tag
+from hybrid_jax.spellings import composed, is_tag
 
 # Each list is in order of preference. Names are compared as `_plain` leaves them.
 WORDS = "word words token tokens form wordform text char character".split()
@@ -16,6 +16,11 @@ sentidx sentno sentnum sequenceid seqid sentence sent""".split()
 PREDICTED = "predicted"
 _OTHERS = "id idx index lemma tokenid wordid docid pred prediction".split()
 _KNOWN = {*WORDS, *LABELS, *SENTENCES, *_OTHERS, PREDICTED, ""}
+
+
+def folded(name: str) -> str:
+    """A column's name, whatever its case and however its accents are encoded."""
+    return composed(name).lower()
 
 
 @lru_cache(maxsize=1024)
@@ -49,7 +54,7 @@ def is_header(cells: Sequence[str], given: Collection[str]) -> bool:
     """
     if len(cells) < 2 or is_tag(cells[-1]):
         return len(cells) == 1 and cells[0] in given
-    if not {cell.lower() for cell in cells}.isdisjoint(name.lower() for name in given):
+    if not set(map(folded, cells)).isdisjoint(map(folded, given)):
         return True
     if find(cells, WORDS) is None:
         return False

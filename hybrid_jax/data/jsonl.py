@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hybrid_jax.data.blocks import Block
-from hybrid_jax.data.raw.annotations import as_object, find_text
+from hybrid_jax.data.raw.annotations import as_object, is_a_text
 from hybrid_jax.errors import UserError, choices
 
 ARRAY = re.compile(r"\s*\[\s*([\[\]{]|$)")  # how a list of records begins, unlike spaCy's pair
@@ -40,11 +40,7 @@ def holds_a_text(line: str, key: int | str) -> bool:
         record = as_object(json.loads(line))
     except (ValueError, RecursionError):
         return False
-    if find_text(record, key) is None:
-        return False
-    # Prodigy and spaCy list their own tokens too, each as an object.
-    lists = [words for words in map(record.get, (key, "tokens")) if isinstance(words, list)]
-    return all(words and isinstance(words[0], dict) for words in lists)
+    return is_a_text(record, key)
 
 
 def texts(path: Path, lines: Iterator[str]) -> Iterator[Block]:

@@ -16,22 +16,24 @@ from hybrid_jax.training.problem import FROZEN, Params
 Run = str | os.PathLike[str]
 
 
-def load(run: Run | Iterable[Run], *, trust_code: bool = False) -> Model:
+def load(run: Run | Iterable[Run | Model], *, trust_code: bool = False) -> Model:
     """Open a finished run, or several as an ensemble.
 
     An ensemble decodes the mean of its members' log-potentials, as `hj.combine` makes it. Its runs
     must have the same labels and take the same inputs, and may otherwise differ.
 
     Args:
-        run: A folder that `train` wrote, or a list of them. A wav2vec 2.0 or HuBERT model with a
-            CTC head, in a folder or by its name on the Hugging Face Hub, also serves as a run.
+        run: A folder that `train` wrote, or a list of them, in which a model stands for its own
+            folders. A wav2vec 2.0 or HuBERT model with a CTC head, in a folder or by its name on
+            the Hugging Face Hub, also serves as a run.
         trust_code: Allow the import of the user's own module, if a run names one. Nothing else in
             a run folder is ever executed.
 
     Returns:
         The model. `hj.train` has an example.
     """
-    paths = [Path(run)] if isinstance(run, str | os.PathLike) else list(map(Path, run))
+    given = [run] if isinstance(run, str | os.PathLike) else run
+    paths = [Path(path) for x in given for path in (x.runs if isinstance(x, Model) else [x])]
     if not paths:
         raise UserError("Give at least one run to load.")
     if len(paths) == 1 and _is_pretrained(paths[0]):

@@ -98,7 +98,10 @@ class TaskConfig(Section, abc.ABC):
             raise UserError(f"{name} was given in memory, and the run folder does not hold it.")
         for number, pair in enumerate(source.items):
             if not (isinstance(pair, tuple | list) and len(pair) == 2 and pair[1] is not None):
-                raise UserError(f"{name}, sequence {number}: not a pair of an input and labels.")
+                raise UserError(
+                    f"{name}, sequence {number}: not a pair of an input and labels. Give a list "
+                    "with one pair for each example, such as a sentence's words and all its tags."
+                )
         return [self.example(x, y, name, number) for number, (x, y) in enumerate(source.items)]
 
     def split(self, name: Split) -> list[Example]:

@@ -46,6 +46,9 @@ class Experiment:
         """What was read, in a few lines."""
         train, dev, test = map(len, self.splits)
         counts = f"{train:,} examples for training, {dev:,} for development, {test:,} for testing."
+        data = self.task.config.data
+        if data.fold is None and data.folds != type(data).model_fields["folds"].default:
+            counts += " data.folds has no effect without data.fold, which says the part to test on."
         return [counts, *self.task.summary(self.splits.train)]
 
     def fingerprint(self) -> dict[str, str]:

@@ -62,6 +62,35 @@ def test_data_in_memory_is_not_kept_and_its_mistakes_are_placed(weak, tmp_path):
         hj.train("tagger", {"data.train": [(["a"], ["O"]), (["a", "b"], ["O"])]}, out=tmp_path)
 
 
+def in_memory(data, **keys):
+    changes = {"data": {"train": data} | keys}
+    return schema.parse(documents.assemble("tagger", changes)[0]).split("train")
+
+
+def test_records_in_memory_are_read_as_json_lines_are():
+    pairs = corpora.sentences(5)
+    records = [{"text": " ".join(x), "tokens": x, "ner": y, "pos": x[::-1]} for x, y in pairs]
+    assert in_memory(records, label_column="ner") == in_memory(pairs)
+    first = in_memory(records, label_column="ner", feature_columns=["pos"])[0]
+    assert first.inputs == list(zip(records[0]["tokens"], records[0]["pos"], strict=True))
+    with pytest.raises(UserError, match=r"sequence 0: no key 'labels'.*data\.label_column"):
+        in_memory(records)
+
+
+@pytest.mark.parametrize(
+    ("pair", "message"),
+    [
+        ((["B-PER", "O"], ["Ann", "ran"]), "the words are span tags"),
+        (([("Ann", "N")], ["B-PER"]), r"data\.feature_columns"),
+        ((["Ann", "ran"], 1), "each of its 2 items, not 1"),
+        ([("Ann", "N"), ("met", "V"), ("Bo", "N")], "one pair for each example"),
+    ],
+)
+def test_pairs_in_the_wrong_form_are_refused(pair, message):
+    with pytest.raises(UserError, match=message):
+        in_memory([pair])
+
+
 def test_the_posterior_agrees_with_predictions_and_records(weak):
     p = weak.posterior(WORDS)
     assert p.shape == (3, 5, len(weak.labels)) and "S-LOC" in weak.labels
@@ -77,7 +106,7 @@ def test_the_posterior_agrees_with_predictions_and_records(weak):
 
 
 def test_an_ensemble_decodes_the_mean_of_its_members(weak, run, files, tmp_path):
-    both = hj.load([run, weak.runs[0]])
+    both = hj.load([run, weak])
     mean = hj.combine([hj.load(run).posterior(WORDS), weak.posterior(WORDS)])
     close(hj.marginals(both.posterior(WORDS)), hj.marginals(mean))
     assert both.predict(WORDS) == both.spell(hj.argmax(mean))

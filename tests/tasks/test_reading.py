@@ -98,6 +98,7 @@ def test_columns_that_are_not_what_they_would_be_taken_for(read, text, message):
         ("word tag\n" + laid_out("{word} {tag}"), {}),
         ("Label\tToken\n\n" + laid_out("{tag}\t{word}"), {}),
         ("Wort Etikett\n" + laid_out("{word} {tag}"), {"word_column": "Wort"}),
+        (decomposed("Tvář Třída\n") + laid_out("{word} {tag}"), {"word_column": "tvář"}),
         ("Tag;POS;Word\n" + laid_out("{tag};N;{word}"), {}),
         ("Sentence #,Word,POS,Tag\n" + laid_out("{s},{word},N,{tag}").replace("\n\n", "\n"), {}),
         (

@@ -39,6 +39,15 @@ def find_text(record: Any, key: int | str | None) -> str | None:
     return next((text for text in (*found, data) if isinstance(text, str)), None)
 
 
+def is_a_text(record: Any, key: int | str) -> bool:
+    """Whether a record has a text, and no list of words under `key`."""
+    if find_text(record, key) is None:
+        return False
+    # Prodigy and spaCy list their own tokens too, each as an object.
+    lists = [words for words in map(record.get, (key, "tokens")) if isinstance(words, list)]
+    return all(words and isinstance(words[0], dict) for words in lists)
+
+
 def text_of(record: Any, key: int | str | None, place: str) -> str:
     """A record's text. `place` begins the message if it has none."""
     if (text := find_text(record, key)) is None:

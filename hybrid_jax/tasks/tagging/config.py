@@ -1,7 +1,7 @@
 """The config keys that all taggers share."""
 
 import abc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -96,9 +96,12 @@ class TaggingConfig(TaskConfig):
                 f"{example.place()}: give a list of labels for each of the two columns."
             )
         for column in columns:
-            if isinstance(column, str) or len(column) != len(example.inputs):
+            is_list = isinstance(column, Sized) and not isinstance(column, str)
+            if not is_list or len(column) != len(example.inputs):
+                given = f"a list of {len(column)}" if is_list else f"{column!r:.60}"
                 raise UserError(
-                    f"{example.place()}: give a list with a label for each of its items."
+                    f"{example.place()}: give a list with a label for each of its "
+                    f"{len(example.inputs)} items, not {given}."
                 )
         named = [self.data.given(column, example.place) for column in columns]
         return example._replace(labels=list(zip(*named, strict=True)) if named[1:] else named[0])

@@ -199,11 +199,15 @@ class Labels:
     def summary(self) -> str:
         """A sentence about the labels, for the log."""
         if self.scheme is None:
-            return f"{len(self.tags)} plain labels, which mark no spans: {_some(self.names)}."
+            text = f"{len(self.tags)} plain labels, which mark no spans: {_some(self.names)}."
+            if all(map(str.isdecimal, self.names)):
+                return f"{text} If they stand for span tags, name them in data.label_names."
+            return text
+        types = self.tags.span_types
         return (
-            f"The labels mark spans in {self.scheme.upper()}, of {len(self.tags.span_types)} "
-            f"types: {_some(self.tags.span_types)}. The model has {len(self.tags)} tags, in "
-            f"{str(self.tags.scheme).upper()}."
+            f"The labels mark spans in {self.scheme.upper()}, of {len(types)} "
+            f"type{'s' * (len(types) > 1)}: {_some(types)}. The model has {len(self.tags)} tags, "
+            f"in {str(self.tags.scheme).upper()}."
         )
 
     def has(self, name: str) -> bool:

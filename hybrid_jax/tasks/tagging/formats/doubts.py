@@ -28,6 +28,12 @@ def _counts_up(block: Block) -> bool:
     return len(numbers) == len(found) and all(a <= b for a, b in itertools.pairwise(numbers))
 
 
+def are_tags(words: Sequence[str], labels: Sequence[str | None]) -> bool:
+    """Whether the span tags stand where the words should, and not where the labels should."""
+    tagged = marks_spans(words) and 2 * sum(map(is_tag, words)) > len(words)
+    return tagged and not all(map(is_tag, labels))
+
+
 def about_words(blocks: Sequence[Block]) -> str | None:
     """Why the first column of these sentences is not their words, if it is not."""
     words, width = _column(blocks, 0), len(blocks[0].rows[0])
@@ -35,8 +41,7 @@ def about_words(blocks: Sequence[Block]) -> str | None:
         return None
     if len(words) > 2 and all(map(_counts_up, blocks)):
         return "the first column numbers the tokens"
-    tagged = marks_spans(words) and 2 * sum(map(is_tag, words)) > len(words)
-    if tagged and not all(map(is_tag, _column(blocks, -1))):
+    if are_tags(words, _column(blocks, -1)):
         return "the first column holds span tags"
     constant = all(len({row[0] for row in block.rows}) == 1 for block in blocks)
     if constant and width > 2 and len(words) >= max(2 * len(blocks), _FEW):

@@ -76,6 +76,11 @@ class TextFiles(Sources):
         """How to say that a file is not columns."""
         return _AS_TEXT
 
+    @property
+    def word_key(self) -> str:
+        """The key of the words in a record."""
+        return self.word_column if isinstance(self.word_column, str) else "tokens"
+
     def _named_columns(self) -> list[Column | None]:
         """The columns in the config. A first line that holds the name of one is a header."""
         return [self.word_column, self.sentence_column, *self.feature_columns]
@@ -88,13 +93,12 @@ class TextFiles(Sources):
             raise UserError(f"--format: unknown format {format!r}. {choices(format, _FORMATS)}")
         if format == "raw":
             raise UserError("--format raw does not apply to this run's task, which needs words.")
-        word = self.word_column if isinstance(self.word_column, str) else "tokens"
         names = [name for name in self._named_columns() if isinstance(name, str)]
         blocks = read_blocks(
             path,
             format or self.format,
             self.encoding,
-            (word, *self.feature_columns, *labels),
+            (self.word_key, *self.feature_columns, *labels),
             names=names if self.header == "auto" else None,
             sentence_column=self.sentence_column,
         )

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -11,14 +11,14 @@ from pydantic import Field, model_validator
 
 from hybrid_jax.data.blocks import Block, Column
 from hybrid_jax.data.raw import annotations, conventions
-from hybrid_jax.errors import UserError
+from hybrid_jax.errors import UserError, choices
 from hybrid_jax.tasks.config import Trained
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.options import PredictOptions
 from hybrid_jax.tasks.splits import Files, InMemory, Splits
 from hybrid_jax.tasks.tagging.columns import Columns
 from hybrid_jax.tasks.tagging.config import Annotator, TaggingConfig
-from hybrid_jax.tasks.tagging.formats import output
+from hybrid_jax.tasks.tagging.formats import doubts, output
 from hybrid_jax.tasks.tagging.formats.annotated import AnnotatedReader
 from hybrid_jax.tasks.tagging.formats.characters import WORD, Written, as_written, spelled_out
 from hybrid_jax.tasks.tagging.formats.raw import CONVENTIONS, TextTagger
@@ -105,7 +105,7 @@ class TextConfig(TaggingConfig):
     def _conventions(self, examples: list[Example]) -> conventions.Conventions:
         """How the training data is split into words, for raw text to be split likewise."""
         source, contractions = self.data.given_for("train"), []
-        given_as_words = isinstance(source, InMemory) and not _holds_texts(source)
+        given_as_words = isinstance(source, InMemory) and not self._holds_texts(source)
         for path in () if isinstance(source, InMemory) else filter(Path.is_file, source):
             format, blocks = self._peeked(self._training_blocks(path))
             given_as_words |= format != "spans"
@@ -200,15 +200,50 @@ class TextConfig(TaggingConfig):
     def examples(self, source: Files | InMemory, name: str) -> list[Example]:
         if not isinstance(source, InMemory):
             return super().examples(source, name)
-        if _holds_texts(source):
+        if self._holds_texts(source):
             self._need_words_alone(f"{name} holds spans of characters, which")
             origins = (Example((), (), name, sequence=number) for number in range(source.count))
             records = zip(origins, source.items or (), strict=True)
             return AnnotatedReader(self.data).examples(records, name)
+        if source.items:
+            pairs = [self._pair(x, f"{name}, sequence {i}") for i, x in enumerate(source.items)]
+            source = InMemory(source.count, pairs)
         examples = super().examples(source, name)
+        words = [word for x in examples for word in self.words(x)]
+        labels = [label for x in examples for label in x.labels if label]
+        if self.data.word_column is None and doubts.are_tags(words, labels):
+            raise UserError(f"{name}: the words are span tags. Give each pair as (words, labels).")
         if self.data.segment:
             examples = [x._replace(labels=[WORD] * len(x.inputs)) for x in examples]
         return self._in_units(examples, (list(map(Written, self.words(x))) for x in examples))
+
+    def _holds_texts(self, source: InMemory) -> bool:
+        """Whether data in memory is texts with their spans, rather than tokens with labels."""
+        match record := source.items and annotations.as_object(source.items[0]):
+            case {"spans": [str() | None, *_]}:  # labels, for a sentence that is not a list
+                return False
+            case dict():
+                return annotations.is_a_text(record, self.data.word_key)
+        return False
+
+    def _pair(self, item: Any, place: str) -> Any:
+        """A record like those of JSON Lines, as a pair of tokens and labels."""
+        if not isinstance(item, Mapping):
+            return item
+        inputs = [self.data.word_key, *self.data.feature_columns]
+        labels = ["labels" if key is None else key for key in self._label_columns]
+        if missing := [key for key in (*inputs, *labels) if key not in item]:
+            raise UserError(
+                f"{place}: no key {missing[0]!r}. {choices(str(missing[0]), map(str, item))} "
+                "Name the keys in data.word_column and data.label_column."
+            )
+        tokens, columns = [item[key] for key in inputs], [item[key] for key in labels]
+        if tokens[1:] and len(set(map(len, tokens))) > 1:
+            raise UserError(f"{place}: the lists {inputs} differ in length.")
+        return (
+            list(zip(*tokens, strict=True)) if tokens[1:] else tokens[0],
+            columns if columns[1:] else columns[0],
+        )
 
     def _in_units(self, examples: list[Example], written: Iterable[list[Written]]) -> list[Example]:
         """Examples of words, in the model's own units."""
@@ -272,16 +307,6 @@ class TextConfig(TaggingConfig):
                 yield from output.lines(block, *answers[0], fields, options)
             elif not options.jsonl:
                 yield from block.lines
-
-
-def _holds_texts(source: InMemory) -> bool:
-    """Whether data in memory is texts with their spans, rather than tokens with labels."""
-    match source.items and annotations.as_object(source.items[0]):
-        case {"spans": [str() | None, *_]}:  # labels, for a sentence that should have been a list
-            return False
-        case dict():
-            return True
-    return False
 
 
 class CoupledConfig(TextConfig):

@@ -29,8 +29,11 @@ def given_tokens(inputs: Any, features: int, place: str) -> list[Token]:
         tokens = [(x,) if isinstance(x, str) else tuple(map(str, x)) for x in inputs]
     except TypeError:
         raise UserError(f"{place} is not a list of words.") from None
-    if any(len(token) != 1 + features for token in tokens):
-        raise UserError(f"{place}: each token must be a word and {features} features.")
+    if (odd := next((x for x in tokens if len(x) != 1 + features), None)) is not None:
+        raise UserError(
+            f"{place}: each token must be a word and {features} features, one for each of "
+            f"data.feature_columns, and {odd} is not."
+        )
     if len(tokens) > MAX_TOKENS:
         raise UserError(f"{place} has over {MAX_TOKENS:,} tokens.")
     return tokens
