@@ -16,6 +16,8 @@ from typing import IO, NamedTuple
 from hybrid_jax.data.files import open_bytes, unreadable
 from hybrid_jax.errors import UserError
 
+SETTINGS = "(after training, in the run's config.yaml)"  # where a message's keys can be changed
+
 _CELLS, _FEWEST_ROWS = 2**16, 1024  # in a part: few enough to stay in the processor's cache
 _DELIMITERS = "\t;,"  # among equally frequent ones the first, which a name is least likely to hold
 _QUOTED = r'"(?:[^"]|"")*"'
@@ -106,7 +108,7 @@ def _check_decoded(lines: list[str], source: str, before: int, delimiter: str) -
             column = _sound_cells(line[: found.start()], delimiter) + 1
             raise UserError(
                 f"{source}, line {number}, column {column}: not text in the expected encoding. "
-                "Save the table as CSV in UTF-8, or give data.encoding."
+                f"Save the table as CSV in UTF-8, or set data.encoding {SETTINGS}."
             )
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hybrid_jax.data.files import unreadable
-from hybrid_jax.data.records import Records, records, rows_in_a_part
+from hybrid_jax.data.records import SETTINGS, Records, records, rows_in_a_part
 from hybrid_jax.errors import UserError, choices, extra
 
 _PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -45,6 +45,17 @@ def word(cell: Any) -> str:
     """A cell as a label or a category. Gaps make pandas write 1 as 1.0, so those two are one."""
     text = str(cell).strip()
     return text[:-2] if text.endswith(".0") and re.fullmatch(r"-?\d+\.0", text) else text
+
+
+def _remedy(cell: str, dialect: Dialect) -> str:
+    """What to do about a cell that is not a number."""
+    other = dialect.decimal.translate(_SWAPPED_MARKS)
+    if dialect._replace(decimal=other).number(cell) is not None:
+        return f"If {other!r} is the table's decimal mark, set data.decimal to it {SETTINGS}."
+    return (
+        f"Mend it, or if it marks a gap, list it in data.missing {SETTINGS}. To train on a column "
+        "of words, name it in data.categorical_columns, or else in data.ignore_columns."
+    )
 
 
 @dataclass(frozen=True)
@@ -97,10 +108,9 @@ class Part:
         values = list(map(dialect.number, distinct))
         if None in values:
             row = int((codes == values.index(None)).argmax())
+            cell = str(column.iloc[row])
             raise UserError(
-                f"{self.place(row, name)}: {str(column.iloc[row])[:40]!r} is not a number. "
-                "Mend it, list it in data.missing if it marks a gap, or name the column in "
-                "data.categorical_columns or data.ignore_columns."
+                f"{self.place(row, name)}: {cell[:40]!r} is not a number. {_remedy(cell, dialect)}"
             )
         return np.array([*values, np.nan])[codes]
 
@@ -174,7 +184,8 @@ class Table:
 
     def _text_parts(self) -> Iterator[Part]:
         stream = self.records()
-        names, first = self._names(next(stream)), True
+        header = next(stream)
+        names, first = self._names(header), True
         for found in stream:
             rows, lines = found.rows, found.lines
             if first and _begin_with_names(rows, len(names)):
@@ -183,7 +194,7 @@ class Table:
             if set(map(len, rows)) != {len(names)}:
                 kept = are_rows(found, len(names))
                 rows, lines = [x or [""] for x in compress(rows, kept)], list(compress(lines, kept))
-                self._check_widths(rows, lines, names)
+                self._check_widths(rows, lines, names, header.lines[0])
             cells = np.fromiter(chain.from_iterable(rows), object).reshape(-1, len(names))
             yield Part(pd.DataFrame(cells, np.array(lines, int), names, object, copy=False), self)
 
@@ -198,13 +209,15 @@ class Table:
             )
         return names
 
-    def _check_widths(self, rows: list[list[str]], lines: list[int], names: list[str]) -> None:
+    def _check_widths(
+        self, rows: list[list[str]], lines: list[int], names: list[str], header: int
+    ) -> None:
         for row, line in zip(rows, lines, strict=True):
             if len(row) != len(names):
                 column = repr(names[len(row)]) if len(row) < len(names) else len(names) + 1
                 raise UserError(
                     f"{self.source}, line {line}, column {column}: the row has {len(row)} cells, "
-                    f"but the table has {len(names)} columns."
+                    f"but line {header}, which is taken to name the columns, has {len(names)}."
                 )
 
 

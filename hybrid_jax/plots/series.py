@@ -29,8 +29,9 @@ def states(
     Args:
         observations: an array [T] or [T, D], or a DataFrame, whose index gives the horizontal axis
             if it is rising numbers or times.
-        path: the state at each frame, such as `hmm.predict(observations)`. -1 is left blank.
-        labels: a name for each state.
+        path: the state at each frame, such as `hmm.predict(observations)`. -1 is left blank. A
+            column of words will do too, and its gaps are left blank.
+        labels: a name for each state that `path` gives as a number.
 
     Returns:
         A Matplotlib figure.
@@ -41,6 +42,9 @@ def states(
     import pandas
 
     table, path = as_table(observations), np.asarray(path)
+    if path.ndim == 1 and path.dtype.kind in "OUT" and labels is None:
+        path, words = pandas.factorize(path, sort=True)
+        labels = list(map(str, words))
     if table is None and np.ndim(observations) in (1, 2):  # type: ignore[arg-type]
         table = pandas.DataFrame(np.asarray(observations))
     if (
@@ -49,7 +53,7 @@ def states(
         or path.dtype.kind not in "iub"
         or not path.size
     ):
-        raise UserError("Give one sequence, and a path with an integer for each of its frames.")
+        raise UserError("Give one sequence, and a path with a state for each of its frames.")
     if table.shape[1] > _MOST_COLUMNS:
         raise UserError(f"Choose at most {_MOST_COLUMNS} of the {table.shape[1]} columns to plot.")
     path = path.astype(int)

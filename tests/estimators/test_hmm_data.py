@@ -166,6 +166,8 @@ def test_a_table_of_mixed_kinds_with_gaps_is_fitted_and_read_by_name(mixed):
 
 def test_saving_keeps_every_digit_and_the_columns(mixed, tmp_path):
     mixed.hmm.save(tmp_path / "model")
+    (tmp_path / "plain").touch()
+    assert (tmp_path / "model").stat().st_mode == (tmp_path / "plain").stat().st_mode
     arrays, description = mixed.hmm.to_arrays()
     rebuilt = hj.HMM.from_arrays(arrays, json.loads(json.dumps(description)))
     for copy in (hj.HMM.load(tmp_path / "model"), rebuilt):
@@ -182,6 +184,21 @@ def test_the_plot_has_a_panel_for_each_column_and_a_colour_for_each_state():
     assert [axes.get_ylabel() for axes in figure.axes] == list(TABLE)
     colours = np.asarray(figure.axes[0].images[0].get_array())[0]
     assert ((colours != colours[0]).any(1) == PATH).all()
+
+
+def test_the_plot_takes_a_column_of_words_with_gaps():
+    figure = hj.plots.states(np.zeros(4), pd.Series(["on", None, "off", "on"]))
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["off", "on"]
+    assert (np.asarray(figure.axes[0].images[0].get_array())[0, :, 3] > 0).tolist() == [1, 0, 1, 1]
+
+
+def test_a_seed_stands_for_its_key():
+    jax.tree.map(np.testing.assert_array_equal, fit_hmm(0, READINGS, 2), fit_hmm(KEY, READINGS, 2))
+
+
+def test_groups_are_refused_with_the_way_to_list_them():
+    with pytest.raises(UserError, match="groups as a list"):
+        fit_hmm(KEY, TABLE.groupby(PATH), 2)
 
 
 def test_the_earthquakes_reach_the_published_likelihood(real_data):

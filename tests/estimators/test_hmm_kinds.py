@@ -6,11 +6,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import logsumexp
 
 import hybrid_jax as hj
+from hybrid_jax.errors import UserError
 from hybrid_jax.structures.emissions import (
     Autoregressive,
     Bernoulli,
@@ -224,3 +226,15 @@ def test_a_conditional_hmm_matches_enumeration_and_learns_without_labels():
     options = {"lengths": [600, 400], "optimizer": hj.estimators.adam(0.05)}
     model, _ = hj.estimators.fit_conditional_hmm(switching, guess, x, inputs, **options)
     jax.tree.map(lambda found, wanted: close(found, wanted, 0.1), model.params, true)
+
+
+def test_a_conditional_hmm_finds_a_tables_columns_by_name():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 3)), columns=["x", "u", "v"])
+    params = {"pull": 1.0, "means": np.array([-2.0, 2.0]), "slope": 0.5}
+    options = {"optimizer": hj.estimators.sgd(0.1), "iterations": 1}
+    fit = hj.estimators.fit_conditional_hmm
+    model, totals = fit(switching, params, table.x, table[["u", "v"]], **options)
+    close(model.log_likelihood(table, table[["v", "u"]]), totals[-1])
+    close(model.log_likelihood(table.x.to_numpy(), table[["u", "v"]].to_numpy()), totals[-1])
+    with pytest.raises(UserError, match="Row 0 of column 'v' holds nan"):
+        model.predict(table, table.assign(v=NAN))

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import shutil
 
 import jax
 import numpy as np
@@ -166,6 +167,17 @@ def test_scores_by_hand():
     assert [x.text for x in verdict.mistakes] == ["lines 4 to 5", "lines 11 to 12"]
 
 
+def test_a_label_that_the_model_lacks_is_named(caplog):
+    rows = Rows(np.zeros((2, 1)), ("x",), (None,), "line")
+    evaluation.Judge(["on", "off"], [Example(rows, ["on", "Off"], "t", range(2))])
+    assert "count as wrong: 'Off'" in caplog.text
+
+
+def test_a_dict_is_not_taken_for_a_list_of_paths(crf):
+    with pytest.raises(UserError, match="is a dict"):
+        crf.predict({"power": [1.0]})
+
+
 def splits(table, **data):
     return schema.parse({"task": "series", "data": {"train": table, **data}}).splits()
 
@@ -202,12 +214,33 @@ def test_no_column_is_left_out_or_taken_for_a_sequence_in_silence(caplog):
         splits(table.assign(machine=np.arange(100) // 20), label_column="state")
 
 
+@pytest.mark.parametrize("form", ["%d.%m.%Y %H:%M", "%m/%d/%Y %H:%M", "%Y/%m/%d %H:%M"])
+@pytest.mark.parametrize("step", ["h", "D"])
+def test_local_time_stamps_show_that_the_newest_row_is_first(form, step, caplog):
+    table = readings(100).assign(when=pd.date_range("2020", periods=100, freq=step).strftime(form))
+    splits(table, label_column="state")
+    assert "go back" not in caplog.text
+    splits(table[::-1], label_column="state")
+    assert "The times in 'when' go back" in caplog.text
+
+
+def test_a_runs_config_says_how_later_tables_are_written(crf, tmp_path):
+    table, run = readings(400, seed=2), shutil.copytree(crf.runs[0], tmp_path / "run")
+    table.to_csv(path := tmp_path / "t.csv", sep=";", decimal=",")
+    with pytest.raises(UserError, match=r"data\.decimal.*config\.yaml"):
+        crf.predict(path)
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("decimal: .", "decimal: ','"))
+    assert hj.load(run).predict(path).predicted.equals(crf.predict(table).predicted)
+
+
 @pytest.mark.parametrize(
     "row, message",
     [
         (b"1,2", "line 5, column 'y': the row has 2 cells"),
-        (b"1,2,a,4", "line 5, column 4: the row has 4 cells"),
+        (b"1,2,a,4", "line 5, column 4: the row has 4 cells, but line 1, which is taken to"),
         (b"1,2..0,a", "line 5, column 'b': '2..0' is not a number"),
+        (b'1,"2,5",a', "If ',' is the table's decimal mark, set data.decimal"),
         (b"inf,2,a", "line 5, column 'a': inf is too large"),
         (b'1,"2,a', "line 5, column 2: unexpected end of data"),
         (b"1,2,caf\xe9", "line 5, column 3: not text"),

@@ -10,6 +10,7 @@ from jaxtyping import Array, PyTree
 from hybrid_jax.estimators.hmm.em import Fit
 from hybrid_jax.estimators.optimizers import minimize
 from hybrid_jax.structures.hmm import HMM, ConditionalHMM
+from hybrid_jax.structures.hmm.columns import Columns, as_table
 from hybrid_jax.structures.hmm.sequences import (
     Lengths,
     Observations,
@@ -56,7 +57,8 @@ def fit_conditional_hmm(
     listed = entries(inputs)
     shape = np.shape(as_array(inputs if listed is None else max(listed, key=len)))
     single = len(shape) == 1 or (listed is None and pads_single_values(shape, lengths))
-    model = ConditionalHMM(build, params, features=1 if single else shape[-1])
+    features = 1 if single else shape[-1]
+    model = ConditionalHMM(build, params, features, _columns(observations), _columns(inputs))
     sequences = model.read(observations, inputs, lengths).end_to_end()
     frames = len(sequences.values)
 
@@ -69,3 +71,12 @@ def fit_conditional_hmm(
         loss, params, optimizer, args=(batches,), iterations=iterations, tolerance=tolerance
     )
     return Fit(model.with_params(found.params), -frames * found.values)
+
+
+def _columns(sequences: Observations) -> Columns | None:
+    """The columns of a table, or of the first in a list, if their names tell them apart."""
+    first, *_ = entries(sequences) or [sequences]
+    table = as_table(first)
+    if table is None or not table.columns.is_unique:
+        return None
+    return Columns.of([table], [False] * table.shape[1])

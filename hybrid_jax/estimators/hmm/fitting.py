@@ -40,7 +40,7 @@ class Choice(NamedTuple):
 
 
 def fit_hmm(
-    key: PRNGKeyArray,
+    key: PRNGKeyArray | int,
     observations: Observations,
     states: int,
     lengths: Lengths = None,
@@ -59,7 +59,7 @@ def fit_hmm(
     """Fit a new HMM by Baum-Welch from several different starts, and keep the most likely.
 
     Args:
-        key: chooses the starts.
+        key: chooses the starts. An integer seed stands for `jax.random.key(seed)`.
         observations: one sequence (an array [T] or [T, D], or a DataFrame), a list of sequences, a
             padded batch, or rows end to end. NaN is a missing value.
         states: how many hidden states there are.
@@ -89,6 +89,7 @@ def fit_hmm(
     frames = problem.sequences.values
     priors = em.priors(frames, problem.names, min_variance, pseudocount)
     priors = priors._replace(pseudocount=np.maximum(priors.pseudocount, _LEAST_PSEUDOCOUNT))
+    key = jax.random.key(key) if isinstance(key, int | np.integer) else key
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     first, *others = islice(starts(rng, problem, states), restarts)
     first, sequences, origin = first.centred(problem.sequences)
@@ -115,7 +116,7 @@ def _resized(hmm: Any, states: int) -> HMM:
 
 
 def choose_hmm(
-    key: PRNGKeyArray,
+    key: PRNGKeyArray | int,
     observations: Observations,
     states: Iterable[int] = range(1, 9),
     lengths: Lengths = None,
@@ -152,7 +153,7 @@ def choose_hmm(
 
 
 def fit_hsmm(
-    key: PRNGKeyArray,
+    key: PRNGKeyArray | int,
     observations: Observations,
     states: int,
     lengths: Lengths = None,

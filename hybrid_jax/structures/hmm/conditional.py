@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, PyTree
 from hybrid_jax.errors import UserError
 from hybrid_jax.structures.chain import Chain, filtered
 from hybrid_jax.structures.emissions import protocol
+from hybrid_jax.structures.hmm.columns import Columns
 from hybrid_jax.structures.hmm.hidden import column_names, without_padding
 from hybrid_jax.structures.hmm.model import HMM
 from hybrid_jax.structures.hmm.sequences import (
@@ -38,6 +39,8 @@ class ConditionalHMM:
             transitions lead into the frame, and its `start` counts at a sequence's first frame.
         params: any pytree, such as a Flax module's variables.
         features: how many inputs a frame has.
+        columns, input_columns: those of the tables that were fitted, so that later tables are read
+            by name. Without them, columns are taken in order.
 
     >>> def build(slope, inputs):
     ...     return hj.HMM([1.0], [[1.0]], hj.emissions.Poisson(slope * inputs[None]))
@@ -48,6 +51,8 @@ class ConditionalHMM:
     build: Callable[[PyTree, Array], HMM] = dataclasses.field(metadata={"static": True})
     params: PyTree
     features: int = dataclasses.field(metadata={"static": True})
+    columns: Columns | None = None
+    input_columns: Columns | None = None
 
     def with_params(self, params: PyTree) -> Self:
         """The same model with other parameters."""
@@ -57,17 +62,19 @@ class ConditionalHMM:
         """Checked sequences whose columns are the observations and then the inputs."""
         frame = jax.ShapeDtypeStruct((self.features,), jnp.result_type(float))
         hmm = jax.eval_shape(lambda p, u: self.build(p, u).checked(), self.params, frame)
-        x = read(observations, lengths, hmm.emissions.event_shape, hmm.columns)
-        u = read(inputs, lengths, (self.features,))
+        columns = hmm.columns or self.columns
+        x = read(observations, lengths, hmm.emissions.event_shape, columns)
+        u = read(inputs, lengths, (self.features,), self.input_columns)
         traced = is_traced((x.values, u.values, x.lengths))
         same_lengths = traced or np.array_equal(x.lengths, u.lengths)
         if x.values.shape[:-1] != u.values.shape[:-1] or not same_lengths:
             raise UserError("inputs must have a row for each frame of the observations.")
         if not traced:
             frames, given = x.end_to_end().values, u.end_to_end().values
-            protocol.check_values(hmm.emissions, frames, column_names(hmm.columns, frames.shape[1]))
+            protocol.check_values(hmm.emissions, frames, column_names(columns, frames.shape[1]))
             reason = "but inputs must be finite: only observations may be missing"
-            protocol.refuse(~np.isfinite(given), given, column_names(None, self.features), reason)
+            names = column_names(self.input_columns, self.features)
+            protocol.refuse(~np.isfinite(given), given, names, reason)
         join = jnp.concatenate if traced else np.concatenate
         return dataclasses.replace(x, values=join([x.values, u.values], axis=-1))
 

@@ -166,6 +166,8 @@ def as_array(sequence: Any) -> Any:
     if isinstance(sequence, np.ma.MaskedArray):
         return np.ma.filled(sequence.astype(float), np.nan)
     forms = "an array, a DataFrame, or a list of those for several sequences"
+    if hasattr(sequence, "ngroups"):
+        raise UserError("Give pandas' groups as a list: [table for _, table in groups].")
     try:
         array = np.asarray(sequence)
     except ValueError:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -80,12 +81,17 @@ def from_arrays(
 def write(path: str | os.PathLike[str], arrays: Arrays, description: Description) -> None:
     """One safetensors file, with the description in its header."""
     from safetensors import SafetensorError
-    from safetensors.numpy import save_file
+    from safetensors.numpy import save  # `save_file` lets nobody but the owner read its file
 
+    partial = Path(f"{os.fspath(path)}.partial")
     try:
-        save_file(arrays, os.fspath(path), {_METADATA_KEY: json.dumps(description)})
+        try:
+            partial.write_bytes(save(arrays, {_METADATA_KEY: json.dumps(description)}))
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
     except (OSError, SafetensorError) as error:
-        raise UserError(f"Cannot write {path}: {error}.") from None
+        raise UserError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Arrays, Description]:

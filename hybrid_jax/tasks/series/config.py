@@ -1,7 +1,7 @@
 """The config of the series task."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -80,7 +80,7 @@ class SeriesConfig(TaskConfig):
             if given.items is None:
                 raise UserError(f"{name} was given in memory, and the run folder does not hold it.")
             given = given.items
-        alone = isinstance(given, str | pd.DataFrame) or not isinstance(given, Iterable)
+        alone = isinstance(given, str | pd.DataFrame | Mapping) or not isinstance(given, Iterable)
         listed = [given] if alone else list(given)
         names = (f"{name}[{number}]" if listed[1:] else name for number in range(len(listed)))
         return list(map(self.data.table, listed, names))

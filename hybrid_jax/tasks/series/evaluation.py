@@ -1,5 +1,6 @@
 """Scores of a sequence's labels: for its rows, and for its runs of one label."""
 
+import logging
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -12,6 +13,8 @@ from hybrid_jax.errors import UserError
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.protocol import Answer
 from hybrid_jax.tasks.series.heads import run_bounds
+
+logger = logging.getLogger(__name__)
 
 _OVERLAP = 0.5  # the intersection over union from which two runs match (Lea et al. 2017)
 _STRETCHES = 20  # into which long sequences are cut, in all, to resample them for an interval
@@ -47,7 +50,11 @@ class Judge:
                 f"{examples[0].source} has none of the model's labels ({', '.join(names[:8])}) to "
                 "score against. Check data.label_column."
             )
-        self._names = [*names, *sorted(found.difference(names))]
+        if new := sorted(found.difference(names)):
+            message = "%s has labels that the model lacks, so their rows count as wrong: %s."
+            source = next(x.source for x in examples if new[0] in x.labels)
+            logger.warning(message, source, ", ".join(map(repr, new[:8])))
+        self._names = [*names, *new]
         self._truths = {id(x): numbered(x.labels, self._names) for x in examples}
         rows = sum(len(x.inputs) for x in examples)
         self._stretch = max(rows // _STRETCHES, _SHORTEST_STRETCH)

@@ -2,11 +2,13 @@
 
 import logging
 import re
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from hybrid_jax.data.tables import Part, Table, word
 from hybrid_jax.errors import UserError
@@ -122,17 +124,30 @@ def _objection(name: str, column: pd.Series, sequences: list, table: Table) -> s
 
 
 def _check_order(name: str, column: pd.Series, sequences: list) -> None:
-    """Warn if a column of ISO time stamps shows the rows to be out of order."""
-    if column.dtype.kind != "M":
-        if not column.astype(str).str.match(_ISO_DATE).any():
-            return
-        column = pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True)
-    if (column.groupby(sequences, sort=False).diff() < pd.Timedelta(0)).any():
+    """Warn if a column of time stamps shows the rows to be out of order, however it is read."""
+    steps = [times.groupby(sequences, sort=False).diff() for times in _as_times(column)]
+    if steps and all((x < pd.Timedelta(0)).any() for x in steps):
         logger.warning(
             "The times in %r go back somewhere, but the rows are taken in the order given. Sort "
             "the table, or give data.sequence_column if it holds several recordings.",
             name,
         )
+
+
+def _as_times(column: pd.Series) -> list[pd.Series]:
+    """The readings that fit the most cells: 01/02/2024 may have its day or its month first."""
+    if column.dtype.kind == "M":
+        return [column]
+    texts = column.astype(str)
+    stamps = texts[texts.str.match(_TIME_STAMP.pattern)]
+    if stamps.empty:
+        return []
+    with warnings.catch_warnings(action="ignore"):  # that a stamp has only one reading
+        forms = {guess_datetime_format(stamps.iloc[0], dayfirst=x) for x in (False, True)}
+    if re.match(_ISO_DATE, stamps.iloc[0]):
+        forms = {"ISO8601"}
+    each = [pd.to_datetime(texts, format=x, errors="coerce", utc=True) for x in forms if x]
+    return [times for times in each if times.count() == max(x.count() for x in each)]
 
 
 def _blocks(codes: np.ndarray) -> int:
