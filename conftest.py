@@ -1,5 +1,6 @@
 """Settings for the tests and the docstring examples: strict promotion, and two CPU devices."""
 
+import importlib
 import os
 from pathlib import Path
 
@@ -35,6 +36,7 @@ def pytest_configure(config):
             os.environ.setdefault("XLA_FLAGS", flags)
     if config.getoption("--check-shapes"):
         jax.config.update("jax_numpy_dtype_promotion", "strict")
+        importlib.import_module("tests.shapes")  # jaxtyping imports only the name before the dot
         packages = [f"hybrid_jax.{name}" for name in ("structures", "losses", "mbr", "nn")]
         jaxtyping.install_import_hook(packages, "tests.shapes.checked")
 

@@ -1,5 +1,6 @@
 """The manual's examples run, and its generated page is current."""
 
+import inspect
 import re
 import runpy
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import hybrid_jax as hj
 from hybrid_jax.runs import documents, schema
 from hybrid_jax.runs.sweep import Sweep
 
@@ -40,3 +42,29 @@ def test_yaml_examples_are_valid(blocks, tmp_path):
 def test_the_config_reference_is_current():
     script = runpy.run_path(str(ROOT / "experiments/config_reference.py"))
     assert script["PAGE"].read_text("utf-8") == script["page"]()
+
+
+REFERENCE = runpy.run_path(str(ROOT / "experiments/function_reference.py"))
+# The example of `hj.train` shows these too. One each would train a model of its own.
+SHOWN_BY_TRAIN = {hj.load, hj.Model}
+
+
+def lacks(thing):
+    """What a public function or class leaves out of its docstring."""
+    own, is_class = inspect.getdoc(thing) or "", isinstance(thing, type)
+    if is_class and (inspect.isabstract(thing) or thing in (hj.Structure, hj.nn.TextEncoder)):
+        return [] if own else ["a docstring"]
+    text = "\n".join(inspect.getdoc(x) or "" for x in thing.__mro__) if is_class else own
+    explained = re.findall(r"\w+", " ".join(re.findall(r"^ +([\w, *]+):", text, re.M)))
+    unexplained = {"parent", "name", "args", "kwargs"} if is_class else set()  # Flax's, protocols'
+    missing = set(inspect.signature(thing).parameters) - set(explained) - unexplained
+    is_record = is_class and (issubclass(thing, tuple) or hasattr(thing, "__iter__"))
+    if ">>>" not in own and not is_record and not getattr(thing, "_is_protocol", False):
+        missing.add("an example")
+    return sorted(missing)
+
+
+def test_every_public_name_explains_its_arguments_and_has_an_example():
+    things = [x for module in REFERENCE["public"]().values() for x in module.values()]
+    assert len(things) > 100
+    assert not {x.__name__: lacks(x) for x in things if x not in SHOWN_BY_TRAIN and lacks(x)}

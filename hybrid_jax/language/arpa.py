@@ -28,6 +28,10 @@ def read_arpa(path: str | os.PathLike[str], encoding: str = "utf-8") -> NGramMod
 
     Returns:
         The model, which takes 24 bytes for each n-gram.
+
+    >>> write_arpa("model.arpa", hj.kneser_ney(["yes", "no"], order=2))
+    >>> read_arpa("model.arpa").order
+    2
     """
     if Path(path).suffix.lower() in (".bin", ".binary", ".klm", ".dmp"):
         raise UserError(f"{path} is named as a binary model. Give the ARPA file it was made from.")

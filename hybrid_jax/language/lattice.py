@@ -71,6 +71,10 @@ class Lattice:
 
     They are the paths of `links` from node 0 to the last link's target. Links are in order of time.
 
+    Args:
+        links: The words that the search kept, each between two nodes.
+        weights: The language model's weight and the word penalty, by which paths are scored.
+
     >>> search = hj.ctc_search(["", " ", "a", "b"])
     >>> lattice = search(np.log([[0.1, 0.1, 0.5, 0.3]]))
     >>> [(x.text, round(x.probability, 2)) for x in lattice.top_k(2)]

@@ -50,8 +50,12 @@ class NGramModel:
     Scores are logarithms to base 10, as in ARPA files and in KenLM. A word that the model does not
     know is scored as <unk>.
 
-    Attributes:
+    Args:
         words: The vocabulary, with <s>, </s> and <unk>.
+        arrays: The n-grams in their packed form, which `from_tables` builds.
+
+    Attributes:
+        words: The vocabulary.
         order: The length of the longest n-grams.
 
     >>> model = hj.kneser_ney(["the cat sat", "the cat ran", "a dog ran"], order=2)

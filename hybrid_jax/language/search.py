@@ -39,10 +39,16 @@ class WordSearch:
     the language model in nats, minus `word_penalty` for each word. The attributes can be changed.
 
     Attributes:
+        lexicon: How words are made of the network's outputs, with their language model.
         weights: The `weight` and the `word_penalty`.
         beam: How far a path may fall behind the best, in nats. A weight above 1 multiplies it.
         width: The most paths that are kept at each frame.
         output_beam: How far an output may be behind its frame's best and still be tried, likewise.
+
+    >>> search = ctc_search(["", " ", "a", "b"])
+    >>> search.width = 4
+    >>> search.decode(9.0 * np.eye(4)[[2, 1, 3]])
+    'a b'
     """
 
     def __init__(

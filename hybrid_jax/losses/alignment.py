@@ -75,7 +75,19 @@ def logits_of(logits: ArrayLike, layout: str) -> Array:
 def ctc_graph(
     labels: Int[Array, "batch labels"], lengths: Int[Array, " batch"], blank: int = 0
 ) -> Graph:
-    """The alignments of CTC: blanks at the even states, and label u at state 2u + 1."""
+    """The alignments of CTC: blanks at the even states, and label u at state 2u + 1.
+
+    Args:
+        labels: The transcripts, [batch, labels].
+        lengths: The number of labels in each, [batch].
+        blank: The symbol that stands for no label.
+
+    Returns:
+        A batch of graphs for `hj.StateGraph`, with 2 * labels + 1 states each.
+
+    >>> jax.jit(ctc_graph)(np.array([[1, 2]]), np.array([2])).outputs.tolist()
+    [[0, 1, 0, 2, 0]]
+    """
     state = jnp.arange(2 * labels.shape[1] + 1)[None]
     last, spread = 2 * lengths[:, None], jnp.pad(jnp.repeat(labels, 2, 1), ((0, 0), (0, 1)))
     outputs = jnp.where((state % 2 == 1) & (state < last), spread, blank)
@@ -104,7 +116,17 @@ def ctc(
     label_lengths: ArrayLike,
     blank: int = 0,
 ) -> Float[Array, " batch"]:
-    """Connectionist temporal classification (Graves et al. 2006), for logits [B, T, V].
+    """The loss of connectionist temporal classification (Graves et al. 2006).
+
+    Args:
+        logits: [batch, frames, symbols], as log-probabilities or unnormalised.
+        logit_lengths: The number of frames in each recording, [batch].
+        labels: The transcripts, [batch, labels].
+        label_lengths: The number of labels in each transcript, [batch].
+        blank: The symbol that stands for no label.
+
+    Returns:
+        -log p(transcript), summed over its alignments, [batch]. It is +inf if there is none.
 
     >>> loss = ctc(jnp.zeros((1, 2, 2)), jnp.array([2]), jnp.array([[1]]), jnp.array([1]))
     >>> round(float(loss[0]), 3)
@@ -161,7 +183,17 @@ def transducer(
     label_lengths: ArrayLike,
     blank: int = 0,
 ) -> Float[Array, " batch"]:
-    """The transducer (Graves 2012), for logits [B, T, U + 1, V]. Every alignment ends in a blank.
+    """The loss of the transducer (Graves 2012), in which every alignment ends in a blank.
+
+    Args:
+        logits: [batch, frames, labels + 1, symbols], for each frame and number of labels so far.
+        logit_lengths: The number of frames in each recording, [batch].
+        labels: The transcripts, [batch, labels].
+        label_lengths: The number of labels in each transcript, [batch].
+        blank: The symbol that moves on to the next frame.
+
+    Returns:
+        -log p(transcript), summed over its alignments, [batch].
 
     >>> loss = transducer(jnp.zeros((1, 1, 2, 2)), jnp.array([1]), jnp.array([[1]]), jnp.array([1]))
     >>> round(float(loss[0]), 3)
@@ -185,9 +217,25 @@ def joint_transducer(
     label_lengths: ArrayLike,
     blank: int = 0,
 ) -> Float[Array, " batch"]:
-    """`transducer` without its [B, T, U + 1, V] logits: `joint` makes those of one frame at a time.
+    """The loss of `transducer`, from a function that makes the logits of one frame at a time.
 
-    They are made again for the gradient, so memory is [B, T, U + 1] whatever the vocabulary.
+    They are made again for the gradient, so memory does not grow with the number of symbols.
+
+    Args:
+        joint: A function from one frame [batch, features] to logits [batch, labels + 1, symbols].
+        encoded: The encoder's output, [batch, frames, features].
+        logit_lengths: The number of frames in each recording, [batch].
+        labels: The transcripts, [batch, labels].
+        label_lengths: The number of labels in each transcript, [batch].
+        blank: The symbol that moves on to the next frame.
+
+    Returns:
+        -log p(transcript), [batch].
+
+    >>> joint = lambda frame: frame[:, None] + np.zeros((1, 2, 2))
+    >>> loss = jax.jit(lambda encoded: joint_transducer(joint, encoded, [1], [[1]], [1]))
+    >>> round(loss(np.zeros((1, 1, 2))).item(), 3)
+    1.386
     """
     batch, length = encoded.shape[:2]
     _, width, symbols = jax.eval_shape(joint, encoded[:, 0]).shape

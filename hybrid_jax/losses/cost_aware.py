@@ -25,6 +25,14 @@ def hinge(
 ) -> Float[Array, "*batch"]:
     """The structured hinge, max(score + cost) - score(labels) (Taskar et al. 2003).
 
+    Args:
+        structure: The model's scores.
+        labels: The true labellings, [*batch, variables].
+        cost: [labels, labels], indexed [predicted, true]. By default each wrong label costs 1.
+
+    Returns:
+        The loss of each example, [*batch].
+
     >>> float(hinge(hj.Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))), jnp.array([0, 1, 0])))
     3.0
     """
@@ -39,7 +47,19 @@ def hinge(
 def softmax_margin(
     structure: Structure, labels: ArrayLike, cost: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:
-    """log sum exp(score + cost) - score(labels) (Gimpel and Smith 2010)."""
+    """The softmax-margin loss, log sum exp(score + cost) - score(labels) (Gimpel and Smith 2010).
+
+    Args:
+        structure: The model's scores.
+        labels: The true labellings, [*batch, variables].
+        cost: [labels, labels], indexed [predicted, true]. By default each wrong label costs 1.
+
+    Returns:
+        The loss of each example, [*batch].
+
+    >>> round(float(softmax_margin(hj.Chain(np.zeros((1, 2)), 0.0), np.array([0]))), 3)
+    1.313
+    """
     structure, labels = aligned(structure, labels)
     rivals = _augmented(structure, labels, cost).log_partition()
     return excess(rivals, structure.score(labels), clip=cost is None)
@@ -50,6 +70,14 @@ def risk(
     structure: Structure, labels: ArrayLike, cost: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:
     """The expected cost of a labelling drawn from the structure.
+
+    Args:
+        structure: The model's distribution.
+        labels: The true labellings, [*batch, variables].
+        cost: [labels, labels], indexed [predicted, true]. By default each wrong label costs 1.
+
+    Returns:
+        The expected cost of each example, [*batch].
 
     >>> float(risk(hj.Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))), jnp.array([0, 1, 0])))
     1.5
@@ -71,6 +99,18 @@ def soft_mbr(
 
     The softened decoder draws an allowed labelling with probability proportional to
     exp(-expected cost / temperature). As the temperature falls it becomes `mbr.additive`.
+
+    Args:
+        structure: The model's distribution.
+        labels: The true labellings, [*batch, variables].
+        cost: [labels, labels], indexed [predicted, true]. By default each wrong label costs 1.
+        temperature: A positive number; the lower it is, the harder the decoder's choice.
+
+    Returns:
+        The softened decoder's expected cost on each example, [*batch].
+
+    >>> round(float(soft_mbr(hj.Chain(np.zeros((1, 2)), 0.0), np.array([0]))), 3)
+    0.5
     """
     structure, labels = aligned(structure, labels)
     expected = costs.expected(structure, "cost", cost)

@@ -16,6 +16,13 @@ def nll(structure: Structure, labels: ArrayLike) -> Float[Array, "*batch"]:
 
     Its gradient is the marginals minus the labels' indicator.
 
+    Args:
+        structure: The model's distribution.
+        labels: The true labellings, [*batch, variables].
+
+    Returns:
+        The loss of each example, [*batch].
+
     >>> round(float(nll(hj.Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))), jnp.array([0, 1, 0]))), 3)
     2.079
     """
@@ -24,7 +31,14 @@ def nll(structure: Structure, labels: ArrayLike) -> Float[Array, "*batch"]:
 
 @public("batch")
 def partial_nll(structure: Structure, allowed: ArrayLike) -> Float[Array, "*batch"]:
-    """-log p(every label is allowed), for `allowed` bool [..., variables, labels].
+    """The loss for labels that are only partly known: -log p(every label is an allowed one).
+
+    Args:
+        structure: The model's distribution.
+        allowed: Booleans [*batch, variables, labels]. An unknown label has a row that is all True.
+
+    Returns:
+        The loss of each example, [*batch].
 
     >>> allowed = jnp.array([[True, False], [True, True]])
     >>> round(float(partial_nll(hj.Chain(jnp.zeros((2, 2)), jnp.zeros((2, 2))), allowed)), 3)
@@ -37,7 +51,19 @@ def partial_nll(structure: Structure, allowed: ArrayLike) -> Float[Array, "*batc
 def marginal_nll(
     structure: Structure, labels: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:
-    """-sum_v weights[label_v] * log p(label_v), with `weights` [labels] (Kakade et al. 2002)."""
+    """The sum over variables of -log p(label), each under its own marginal (Kakade et al. 2002).
+
+    Args:
+        structure: The model's distribution.
+        labels: The true labellings, [*batch, variables].
+        weights: How much a variable counts, by its true label, [labels]. By default each counts 1.
+
+    Returns:
+        The loss of each example, [*batch].
+
+    >>> round(float(marginal_nll(hj.Chain(np.zeros((1, 2)), 0.0), np.array([0]))), 3)
+    0.693
+    """
     structure, labels = aligned(structure, labels)
     inside = jnp.clip(labels, 0, structure.shape[-1] - 1)  # `score` answers for the others
     terms = -zero_forbidden(structure.log_marginals(inside))

@@ -21,7 +21,12 @@ _FRAMES = {"logits": "positions symbols"}
 
 
 class Transcript(NamedTuple):
-    """Labels, padded with -1, and the frame at which each was emitted."""
+    """What the searches over transcripts return.
+
+    Attributes:
+        labels: The labels, padded with -1.
+        frames: The frame at which each label was emitted, padded likewise.
+    """
 
     labels: Int[Array, "*beam size"]
     frames: Int[Array, "*beam size"]
@@ -93,6 +98,14 @@ def ctc_greedy(
 ) -> Transcript:
     """The transcript of the best single alignment.
 
+    Args:
+        logits: One recording's [frames, symbols], as log-probabilities or unnormalised.
+        length: The number of frames to read.
+        blank: The symbol that stands for no label.
+
+    Returns:
+        The labels and their frames, each [frames] and padded with -1.
+
     >>> ctc_greedy(jnp.eye(3)[jnp.array([1, 1, 0, 1, 2])], 5).labels
     Array([ 1,  1,  2, -1, -1], dtype=int32)
     """
@@ -107,7 +120,22 @@ def ctc_greedy(
 def ctc_beam(
     logits: Float[Array, "frames symbols"], length: ArrayLike, width: int = 16, blank: int = 0
 ) -> Transcript:
-    """Prefix beam search (Graves and Jaitly 2014)."""
+    """The most probable transcript that a prefix beam search finds (Graves and Jaitly 2014).
+
+    Args:
+        logits: One recording's [frames, symbols], as log-probabilities or unnormalised.
+        length: The number of frames to read.
+        width: The number of transcripts that are kept at each frame.
+        blank: The symbol that stands for no label.
+
+    Returns:
+        The labels and their frames, each [frames] and padded with -1.
+
+    Here the best alignment is all blanks, but the three that spell label 1 are likelier together.
+
+    >>> ctc_beam(np.log([[0.6, 0.4], [0.6, 0.4]]), 2, width=2).labels.tolist()
+    [1, -1]
+    """
     logits, blank, invalid = _checked(logits, length, blank)
     symbol = jnp.arange(logits.shape[1])[None]
 
@@ -154,10 +182,25 @@ def transducer_beam(
     blank: int = 0,
     max_labels: int | None = None,
 ) -> Transcript:
-    """Alignment-length synchronous beam search (Saon et al. 2020). A width of 1 is greedy.
+    """Search a transducer with an alignment-length synchronous beam (Saon et al. 2020).
 
-    `joint(frame, state)` gives logits, and `advance(state, label)` the prediction network's next
-    state. A transcript has at most `max_labels` labels, by default twice the frames.
+    Args:
+        joint: `joint(frame, state)` gives the logits [symbols].
+        advance: `advance(state, label)` gives the prediction network's next state.
+        state: The prediction network's first state, as any pytree of arrays.
+        encoded: The encoder's output for one recording, [frames, features].
+        length: The number of frames to read.
+        width: The number of transcripts that are kept at each step. With 1 the search is greedy.
+        blank: The symbol that moves on to the next frame.
+        max_labels: The most labels in a transcript; by default twice the frames.
+
+    Returns:
+        The labels and their frames, each [max_labels] and padded with -1.
+
+    >>> joint = lambda frame, said: jnp.where(said > 0, -frame, frame)  # a label, and then blanks
+    >>> search = lambda x: transducer_beam(joint, lambda said, _: said + 1, 0, x, 1, width=1)
+    >>> jax.jit(search)(np.array([[0.0, 5.0]])).labels.tolist()
+    [1, -1]
     """
     (encoded,), state = checks.as_numbers(encoded), jax.tree.map(jnp.asarray, state)
     blank %= jax.eval_shape(joint, encoded[0], state).shape[-1]

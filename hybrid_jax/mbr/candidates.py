@@ -16,16 +16,26 @@ _LARGEST_TABLE = 2**24  # of distances that are held at once
 
 
 class Choice(NamedTuple):
-    """The position of the first candidate of least risk, and every candidate's risk."""
+    """What `choose` returns.
+
+    Attributes:
+        index: The position of the first candidate of least risk.
+        risks: Every candidate's expected loss, [candidates].
+    """
 
     index: int  # type: ignore[assignment]
     risks: NDArray[np.float64]
 
 
 def word_error(predicted: str | Sequence[Hashable], true: str | Sequence[Hashable]) -> int:
-    """The number of words to substitute, delete and insert. A string is split at white space.
+    """The number of words to substitute, delete and insert to turn one text into another.
 
-    It is a count, as in the numerator of a whole test set's word error rate.
+    Args:
+        predicted: A list of words, or a string, which is split at white space.
+        true: The reference, in either of those forms.
+
+    Returns:
+        A count, as in the numerator of a whole test set's word error rate.
 
     >>> word_error("the cat sat", "the cats sat down")
     2

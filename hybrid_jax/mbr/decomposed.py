@@ -18,7 +18,17 @@ FactorLosses = Sequence[ArrayLike | None] | None
 
 @public("batch positions")
 def zero_one(structure: Structure) -> Int[Array, "*batch variables"]:
-    """The decoder for a loss of 1 on any wrong labelling: the most probable one."""
+    """The decoder for a loss of 1 on any wrong labelling: the most probable one.
+
+    Args:
+        structure: The posterior over true labellings.
+
+    Returns:
+        The labels, [*batch, variables].
+
+    >>> zero_one(hj.Chain(np.eye(2), np.zeros((2, 2)))).tolist()
+    [0, 1]
+    """
     return jax.lax.stop_gradient(structure).argmax()
 
 
@@ -26,7 +36,13 @@ def zero_one(structure: Structure) -> Int[Array, "*batch variables"]:
 def hamming(structure: Structure, *, constrained: bool = True) -> Int[Array, "*batch variables"]:
     """The labelling with the fewest expected wrong labels.
 
-    With `constrained=False` each variable takes its most probable label, allowed together or not.
+    Args:
+        structure: The posterior over true labellings.
+        constrained: If False, each variable takes its most probable label, even where the structure
+            forbids those labels together.
+
+    Returns:
+        The labels, [*batch, variables].
 
     >>> p = hj.Chain(jnp.zeros((2, 2)), jnp.log(jnp.array([[0.4, 0.01], [0.3, 0.29]])))
     >>> zero_one(p), hamming(p)
@@ -101,6 +117,9 @@ def additive(
         factor_losses: on a factor graph, a [predicted..., true...] table or None for each group.
         constrained: if False, labellings that the structure forbids may be chosen too.
 
+    Returns:
+        The labels, [*batch, variables].
+
     >>> p = hj.Chain(jnp.log(jnp.array([[0.8, 0.2]])), jnp.zeros((2, 2)))
     >>> additive(p, jnp.array([[0.0, 10.0], [1.0, 0.0]]))  # missing label 1 costs 10
     Array([1], dtype=int32)
@@ -131,6 +150,19 @@ def expected_loss(
 
     By default it is the expected number of wrong labels. For the 0-1 loss, take
     1 - exp(log_prob); for any other, `sampled_loss`.
+
+    Args:
+        structure: The posterior over true labellings.
+        predicted: The labels to assess, [*batch, variables].
+        unary_loss: [K, K], indexed [predicted, true].
+        pairwise_loss: [K, K, K, K], indexed [predicted from, predicted to, true from, true to].
+        factor_losses: On a factor graph, a [predicted..., true...] table or None for each group.
+
+    Returns:
+        The expected loss of each example, [*batch].
+
+    >>> round(float(expected_loss(hj.Chain(np.log([[0.8, 0.2]]), 0.0), np.array([0]))), 3)
+    0.2
     """
     predicted = as_labels(structure, predicted, "predicted")
     loss = -costs.total(structure, _unary_gains(structure, unary_loss, factor_losses), predicted)

@@ -24,9 +24,18 @@ def spans(
 ) -> Int[Array, "*batch positions"]:
     """The labelling of least expected cost in false and missed spans.
 
-    A span is worth predicting when its probability is above false_cost / (false_cost + miss_cost),
-    so raising `false_cost` buys precision and raising `miss_cost` buys recall. Time and memory
-    grow with the length times `max_length`, which by default is the whole length.
+    A span is worth predicting when its probability is above false_cost / (false_cost + miss_cost).
+
+    Args:
+        structure: The posterior over true labellings.
+        tags: The labels, with the scheme in which they mark spans.
+        false_cost: The cost of a predicted span that is wrong. Raising it buys precision.
+        miss_cost: The cost of a true span that is missed. Raising it buys recall.
+        max_length: The longest span to consider; by default the whole length. Time and memory grow
+            with the length times this.
+
+    Returns:
+        The labels, [*batch, positions].
 
     >>> tags = hj.TagSet(("O", "B-X", "I-X"), "iob2")
     >>> p = hj.Chain(jnp.log(jnp.array([[0.7, 0.3, 0.0]])), jnp.zeros((3, 3)))
@@ -52,6 +61,19 @@ def best_spans(
     If the tags have no label for the outside of spans, the spans cover the whole sequence.
     If the structure forbids that set by more than its scheme does (with fixed labels, say), the
     result is the allowed labelling that differs from it at the fewest positions.
+
+    Args:
+        structure: It says which positions are kept and which labellings are allowed.
+        tags: The labels, with the scheme in which they mark spans.
+        marginals: [*batch, positions, lengths, types], as `hj.span_marginals` gives them.
+        threshold: The probability above which a span is worth predicting.
+
+    Returns:
+        The labels, [*batch, positions].
+
+    >>> tags, p = hj.TagSet(("O", "B-X", "I-X"), "iob2"), hj.Chain(np.zeros((1, 3)), 0.0)
+    >>> best_spans(p, tags, np.array([[[0.3]]]), threshold=0.25).tolist()
+    [1]
     """
     kept = structure.kept()
     threshold = checks.as_scalar("threshold", threshold, marginals.dtype)

@@ -33,7 +33,17 @@ def windows(
 class WindowMLP(nn.Module):
     """A perceptron over a window of positions (Collobert et al. 2011, section 3.3.1).
 
-    With no layers it gives the window itself, for a linear model.
+    It maps x [*rows, positions, features] and `segments` to [*rows, positions, hidden].
+
+    Attributes:
+        hidden: The units in each layer.
+        width: The positions in the window.
+        layers: The number of layers. With 0 the result is the window itself, for a linear model.
+        dropout: The share of each layer's outputs that are dropped in training.
+
+    >>> x, segments = np.ones((2, 5, 3)), np.ones((2, 5), int)
+    >>> jax.eval_shape(WindowMLP(8).init_with_output, jax.random.key(0), x, segments)[0].shape
+    (2, 5, 8)
     """
 
     hidden: int = 256
@@ -72,9 +82,19 @@ def _running_max(x: Array, segments: Array, *, reverse: bool) -> Array:
 class SentenceCNN(nn.Module):
     """A convolution, a maximum over the sentence, and a perceptron (Collobert et al. 2011, 3.3.2).
 
-    With `pool="word"` each word takes its own maximum, over filters that know their distance from
-    it. Distances of `reach` and over count as one, which keeps the time linear in the length.
-    With `pool="sequence"` one maximum serves all the words, each beside its own filters.
+    It maps x [*rows, positions, features] and `segments` to [*rows, positions, hidden].
+
+    Attributes:
+        hidden: The number of filters, and of units in the perceptron.
+        width: The positions that a filter sees.
+        pool: With "word" each word takes its own maximum, over filters that know their distance
+            from it. With "sequence" one maximum serves all the words, each beside its own filters.
+        reach: Distances of this and over count as one, which keeps the time linear in the length.
+        dropout: The share of the maxima that are dropped in training.
+
+    >>> x, segments = np.ones((2, 5, 3)), np.ones((2, 5), int)
+    >>> jax.eval_shape(SentenceCNN(8).init_with_output, jax.random.key(0), x, segments)[0].shape
+    (2, 5, 8)
     """
 
     hidden: int = 128
@@ -116,7 +136,21 @@ def _focused(key: Array, shape: tuple[int, int]) -> Array:
 
 
 class CNN(nn.Module):
-    """Stacked 1-D convolutions, residual after the first. Dilation grows by a factor each layer."""
+    """Stacked 1-D convolutions, of which all but the first are residual.
+
+    It maps x [*rows, positions, features] and `segments` to [*rows, positions, hidden].
+
+    Attributes:
+        hidden: The filters in each layer.
+        width: The positions that a filter sees.
+        layers: The number of layers.
+        dilation: The gaps between those positions grow by this factor with each layer.
+        dropout: The share of each layer's outputs that are dropped in training.
+
+    >>> x, segments = np.ones((2, 5, 3)), np.ones((2, 5), int)
+    >>> jax.eval_shape(CNN(8).init_with_output, jax.random.key(0), x, segments)[0].shape
+    (2, 5, 8)
+    """
 
     hidden: int = 128
     width: int = 3

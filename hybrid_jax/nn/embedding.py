@@ -15,7 +15,13 @@ _AFFIX_WEIGHT = 0.5  # a word has about ten affixes, which together would drown 
 
 
 class Subwords(NamedTuple):
-    """A pretrained encoder's input, and where in its flattened rows each word is read."""
+    """A pretrained encoder's input, and where each word is read from its output.
+
+    Attributes:
+        subwords: The numbers of the subwords, [windows, length].
+        segments: The same shape: 0 for padding, and else a number that a sequence's subwords share.
+        firsts: Each word's first subword, as a place in the flattened windows, [*rows, positions].
+    """
 
     subwords: Int[Array | np.ndarray, "windows length"]
     segments: Int[Array | np.ndarray, "windows length"]
@@ -23,16 +29,23 @@ class Subwords(NamedTuple):
 
 
 class Tokens(NamedTuple):
-    """Numbered tokens. Word 0 and feature 0 are unknown; character 0 is padding.
+    """Numbered tokens, as `TokenEmbedding` takes them. Only `words` must be given.
 
-    Each distinct spelling is listed once, in `characters`, and `spellings` points into that.
+    Attributes:
+        words: Each word's number, [*rows, positions]. 0 is the unknown word.
+        features: The values of further columns, [*rows, positions, columns]. 0 is an unknown value.
+        spellings: Each word's row in `characters`, [*rows, positions].
+        characters: Each distinct spelling once, [spellings, length], padded with 0.
+        vectors: Vectors that are used as they are, [*rows, positions, size].
+        subwords: The input of a pretrained encoder.
+        affixes: The numbers of each word's prefixes and suffixes, [*rows, positions, kinds].
     """
 
     words: Int[Array | np.ndarray, "*rows positions"]
     features: Int[Array | np.ndarray, "*rows positions columns"] | None = None
     spellings: Int[Array | np.ndarray, "*rows positions"] | None = None
     characters: Int[Array | np.ndarray, "spellings length"] | None = None
-    vectors: Float[Array | np.ndarray, "*rows positions size"] | None = None  # used as they are
+    vectors: Float[Array | np.ndarray, "*rows positions size"] | None = None
     subwords: Subwords | None = None
     affixes: Int[Array | np.ndarray, "*rows positions kinds"] | None = None
 
@@ -43,7 +56,20 @@ def _embed(size: int, features: int, name: str) -> nn.Embed:
 
 
 class CharacterCNN(nn.Module):
-    """A convolution over each word's characters, then the maximum over its positions."""
+    """A convolution over each word's characters, then the maximum over its positions.
+
+    It maps characters [*words, length], padded with 0, to [*words, filters].
+
+    Attributes:
+        alphabet: The number of characters, padding included.
+        size: The length of a character's embedding.
+        filters: The number of filters.
+        width: The characters that a filter sees.
+
+    >>> words = np.array([[3, 1, 20], [1, 0, 0]])
+    >>> jax.eval_shape(CharacterCNN(27).init_with_output, jax.random.key(0), words)[0].shape
+    (2, 64)
+    """
 
     alphabet: int
     size: int = 32
@@ -65,14 +91,25 @@ class CharacterCNN(nn.Module):
 
 
 class TokenEmbedding(nn.Module):
-    """The parts of a token, embedded and side by side.
+    """Embeds the parts of `Tokens`, and puts them side by side in [*rows, positions, features].
 
-    In training, `word_dropout` replaces words by the unknown word, which is how that is learned.
-    The same share of the affixes is left out.
+    Attributes:
+        vocabulary: The number of words, the unknown word included.
+        size: The length of a word's embedding. With 0 there is none.
+        characters: A network over each word's spelling, if any.
+        feature_vocabularies: The number of values in each column of `tokens.features`.
+        feature_size: The length of each such column's embedding.
+        word_dropout: The share of words that training replaces by the unknown word, which is how
+            that is learned. The same share of the affixes is left out.
+        dropout: The share of the result that is dropped in training.
+        pretrained: A text encoder for `tokens.subwords`, if any.
+        affixes: The size of a table whose rows `tokens.affixes` adds to each word's embedding.
+        standard: A mean and a scale for each output of the `pretrained` encoder. With them, the
+            encoder takes the place of frozen vectors of its own that were standardised so.
 
-    `affixes` is the size of a table whose rows `tokens.affixes` adds to each word's embedding.
-    `standard` has a mean and a scale for each output of the `pretrained` encoder. With it, the
-    encoder takes the place of frozen vectors of its own that were standardised so.
+    >>> embedding, tokens = TokenEmbedding(10, size=8), Tokens(np.array([[4, 2, 0]]))
+    >>> jax.eval_shape(embedding.init_with_output, jax.random.key(0), tokens)[0].shape
+    (1, 3, 8)
     """
 
     vocabulary: int

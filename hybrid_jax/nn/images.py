@@ -42,10 +42,19 @@ class _Convolution(nn.Module):
 
 
 class ResNet(nn.Module):
-    """ResNet-18 (He et al. 2016), giving the output of each of its four stages.
+    """ResNet-18 (He et al. 2016), which gives the output of each of its four stages.
 
-    A pretrained one keeps its batch normalisation's statistics fixed, since a device's part of
-    a batch is too small for statistics. One that is trained from scratch needs `normalise`.
+    It takes RGB images [batch, height, width, 3], with values from 0 to 1.
+
+    Attributes:
+        width: The channels of the first stage. Each later one has twice as many, at half the size.
+        normalise: Use group normalisation, which training from scratch needs. A pretrained network
+            keeps its batch normalisation's statistics fixed instead, since a device's part of a
+            batch is too small for statistics.
+
+    >>> images = np.zeros((1, 32, 32, 3))
+    >>> [x.shape for x in jax.eval_shape(ResNet(4).init_with_output, jax.random.key(0), images)[0]]
+    [(1, 8, 8, 4), (1, 4, 4, 8), (1, 2, 2, 16), (1, 1, 1, 32)]
     """
 
     width: int = 64
@@ -73,9 +82,18 @@ class ResNet(nn.Module):
 
 
 class HeatMaps(nn.Module):
-    """Joint scores from a backbone's stages, merged from the coarsest to the finest.
+    """Scores for each joint's place, from a backbone's stages merged from coarsest to finest.
 
-    With `hidden=0` it is linear in the stages' outputs.
+    It maps a list of [batch, rows, columns, channels], finest first, to [batch, joints, rows,
+    columns] at the finest size.
+
+    Attributes:
+        joints: The number of heat maps.
+        hidden: The channels in which the stages are merged. With 0 it is linear in the stages.
+
+    >>> stages = [np.ones((1, 8, 8, 4)), np.ones((1, 4, 4, 8))]
+    >>> jax.eval_shape(HeatMaps(17, 8).init_with_output, jax.random.key(0), stages)[0].shape
+    (1, 17, 8, 8)
     """
 
     joints: int

@@ -150,7 +150,21 @@ _recur.defvjp(_recur_forward, _recur_backward)
 
 
 class RNN(nn.Module):
-    """Elman's network. The backward direction starts at each sequence's own last position."""
+    """Elman's recurrent network, with tanh units.
+
+    It maps x [*rows, positions, features] and `segments` to [*rows, positions, hidden], or to twice
+    `hidden` if it is bidirectional.
+
+    Attributes:
+        hidden: The units in each direction of each layer.
+        layers: The number of layers.
+        bidirectional: Also read each sequence backwards, from its own last position.
+        dropout: The share of each layer's outputs that are dropped in training.
+
+    >>> x, segments = np.ones((2, 5, 3)), np.ones((2, 5), int)
+    >>> jax.eval_shape(RNN(4).init_with_output, jax.random.key(0), x, segments)[0].shape
+    (2, 5, 8)
+    """
 
     hidden: int = 128
     layers: int = 1
@@ -191,7 +205,12 @@ class RNN(nn.Module):
 class LSTM(RNN):
     """Long short-term memory with a forget gate and no peepholes, in PyTorch's order of gates.
 
-    On the back end "triton" each layer's loop is one GPU kernel (see docs/gpu.md).
+    It has the attributes and the shapes of `RNN`. On the back end "triton" each layer's loop is one
+    GPU kernel (see docs/gpu.md).
+
+    >>> x, segments = np.ones((2, 5, 3)), np.ones((2, 5), int)
+    >>> jax.eval_shape(LSTM(4).init_with_output, jax.random.key(0), x, segments)[0].shape
+    (2, 5, 8)
     """
 
     slopes: ClassVar[tuple[float, ...]] = (0.5, 0.5, 1.0, 0.5)

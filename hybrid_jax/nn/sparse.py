@@ -13,20 +13,31 @@ from hybrid_jax.nn.layers import sum_of_rows
 class SparseFeatures(NamedTuple):
     """A batch's features, numbered within the batch, and the weights that belong to them.
 
-    Weight `weights[i]` is entry `cells[i]` of a flattened [features, labels] table. The cells are
-    sorted and distinct, and those past the table are padding.
+    Attributes:
+        active: The feature that each template gives, [*rows, positions, templates].
+        weights: The numbers of the model's weights that this batch uses, [pairs].
+        cells: The place of each of those in a flattened [features, labels] table, [pairs]. They are
+            sorted and distinct, and those past the table are padding.
+        features: An empty array [features, 0], whose length is the number of features.
     """
 
     active: Int[Array | np.ndarray, "*rows positions templates"]
     weights: Int[Array | np.ndarray, " pairs"]
     cells: Int[Array | np.ndarray, " pairs"]
-    features: Shaped[Array | np.ndarray, "features 0"]  # only its length is read
+    features: Shaped[Array | np.ndarray, "features 0"]
 
 
 class SparseScores(nn.Module):
-    """Only the pairs of a feature and a label that are listed have a weight.
+    """Unary scores [*rows, positions, labels], as sums of the weights of `SparseFeatures`.
 
-    In training, `dropout` is the share of each position's features that are hidden.
+    Attributes:
+        pairs: The number of weights. Only some pairs of a feature and a label have one.
+        labels: The number of labels.
+        dropout: The share of each position's features that are hidden in training.
+
+    >>> inputs = SparseFeatures(np.array([[0], [1]]), np.array([0]), np.array([3]), np.ones((2, 0)))
+    >>> jax.jit(SparseScores(1, 2).apply)({"params": {"weights": np.ones(1)}}, inputs).tolist()
+    [[0.0, 0.0], [0.0, 1.0]]
     """
 
     pairs: int

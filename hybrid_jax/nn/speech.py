@@ -13,7 +13,18 @@ from hybrid_jax.structures.emissions import GaussianMixture
 
 
 class GMMEmissions(nn.Module):
-    """Each state's diagonal-GMM log-density of a network's outputs (Bengio et al. 1992)."""
+    """Each state's diagonal-GMM log-density of a network's outputs (Bengio et al. 1992).
+
+    It maps vectors [*frames, size] to log-densities [*frames, states].
+
+    Attributes:
+        states: The number of states.
+        components: The Gaussians in each state's mixture.
+
+    >>> frames = np.ones((5, 2))
+    >>> jax.eval_shape(GMMEmissions(3).init_with_output, jax.random.key(0), frames)[0].shape
+    (5, 3)
+    """
 
     states: int
     components: int = 1
@@ -48,7 +59,15 @@ class GMMEmissions(nn.Module):
 class Transducer(nn.Module):
     """An LSTM over the labels so far, joined to each frame by a tanh layer (Graves et al. 2013).
 
-    Frames have `hidden` features. Symbol 0 is the blank, which also starts the LSTM.
+    Calling it gives the loss of each transcript, and `search` finds the best ones.
+
+    Attributes:
+        symbols: The number of symbols. Symbol 0 is the blank, which also starts the LSTM.
+        hidden: The units of the LSTM and of the joining layer. Frames must have as many features.
+
+    >>> batch = np.ones((1, 5, 4)), np.array([5]), np.array([[1, 2]]), np.array([2])
+    >>> jax.eval_shape(Transducer(3, 4).init_with_output, jax.random.key(0), *batch)[0].shape
+    (1,)
     """
 
     symbols: int

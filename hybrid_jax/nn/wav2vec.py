@@ -107,17 +107,29 @@ class _Layer(nn.Module):
 class Wav2Vec2(nn.Module):
     """From samples to a vector every `hop` of them. `hj.pretrained.load_encoder` gives its weights.
 
-    The result is the mean of the outputs of the last `averaged` layers or, if `symbols` is given,
-    the logits of a CTC head over that. In training the convolutions get no gradient.
+    It maps samples [*rows, samples] to [*rows, frames, size]. Frame t describes `field` samples
+    from t * hop, and is 0 unless they all belong to one recording. By default a row is one
+    recording. With `segments`, of the samples' shape, it may hold several, each of which must begin
+    at a multiple of `hop`. In training the convolutions get no gradient.
 
-    Args:
-        samples: [..., samples], of which each row may hold several recordings.
-        segments: The same shape: 0 for padding, and otherwise a number that a recording's samples
-            share. Each must begin at a multiple of `hop`. By default a row is one recording.
-
-    Returns:
-        [..., frames, size]. Frame t describes `field` samples from t * hop, and is 0 unless they
-        all belong to one recording.
+    Attributes:
+        size: The length of each frame's vector.
+        layers: The number of transformer layers.
+        heads: The attention heads in a layer.
+        inner: The units in a layer's feed-forward part.
+        channels: The outputs of each convolution over the samples.
+        widths: The width of each convolution.
+        strides: The stride of each convolution.
+        convolution_bias: Whether the convolutions have biases.
+        convolution_norm: "group" normalises after the first convolution, and "layer" after each.
+        projection_norm: Whether a layer norm follows the convolutions.
+        position_width: The width of the convolution that tells the frames their positions.
+        groups: The groups of channels in that convolution.
+        norm_first: Normalise before each block and at the end, as the large models do.
+        epsilon: Added to the variance in the layer norms that follow the convolutions.
+        symbols: If given, the result is the logits of a CTC head with so many symbols.
+        averaged: The vectors are the mean of the outputs of the last so many layers.
+        dropout: The share of values that are dropped in training.
 
     >>> module = Wav2Vec2(size=8, layers=1, heads=2, inner=8, channels=(4,) * 7, groups=2)
     >>> jax.eval_shape(module.init_with_output, jax.random.key(0), jnp.ones(16000))[0].shape
@@ -128,15 +140,15 @@ class Wav2Vec2(nn.Module):
     layers: int = 12
     heads: int = 12
     inner: int = 3072
-    channels: tuple[int, ...] = (512,) * 7  # of each convolution
+    channels: tuple[int, ...] = (512,) * 7
     widths: tuple[int, ...] = (10, 3, 3, 3, 3, 2, 2)
     strides: tuple[int, ...] = (5, 2, 2, 2, 2, 2, 2)
     convolution_bias: bool = False
-    convolution_norm: str = "group"  # after the first convolution; or "layer", after each
+    convolution_norm: str = "group"
     projection_norm: bool = True
     position_width: int = 128
     groups: int = 16
-    norm_first: bool = False  # as in the large models, which also end with a norm
+    norm_first: bool = False
     epsilon: float = 1e-5
     symbols: int | None = None
     averaged: int = 1

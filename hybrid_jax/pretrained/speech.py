@@ -105,16 +105,21 @@ class _Config(BaseModel):
 
 @dataclasses.dataclass(frozen=True)
 class SpeechEncoder:
-    """A Flax module, the parameters to apply it with, and a function that prepares its samples.
+    """What `load_encoder` returns for speech. It unpacks as `module`, `params` and `prepare`.
 
-    It unpacks as those three. `family` is the model's `model_type`, and `commit` says which version
-    came from the hub.
+    Attributes:
+        module: The Flax module.
+        params: The parameters to apply it with.
+        sample_rate: The samples in a second that the model expects.
+        standardise: Whether it expects samples of mean 0 and variance 1.
+        family: The model's `model_type`, such as "hubert".
+        commit: Which version came from the hub, if it came from there.
     """
 
     module: nn.Wav2Vec2
     params: Params = dataclasses.field(repr=False)
     sample_rate: int = 16000
-    standardise: bool = True  # whether the model expects samples of mean 0 and variance 1
+    standardise: bool = True
     family: str = "wav2vec2"
     commit: str | None = None
 

@@ -91,7 +91,7 @@ def _is_local(x: Any) -> bool:
     """Whether this has a value now, and on at most one device. Under a bare `grad` it has."""
     if isinstance(x, jax.core.Tracer):
         return (value := x.to_concrete_value()) is not None and _is_local(value)
-    return not isinstance(x, jax.Array) or isinstance(x.sharding, jax.sharding.SingleDeviceSharding)
+    return not isinstance(x, jax.Array) or x.sharding.num_devices == 1
 
 
 def _on_own_platform(x: Any) -> Any:

@@ -39,7 +39,18 @@ def expected_unary(structure: Structure, values: Array) -> Float[Array, "*batch"
 
 @public()
 def restrict(structure: Structure, allowed: ArrayLike) -> Structure:
-    """The structure given that every label is `allowed`, which is bool [..., variables, labels]."""
+    """Condition a structure on every label being an allowed one.
+
+    Args:
+        structure: Any structure.
+        allowed: Booleans [*batch, variables, labels].
+
+    Returns:
+        A structure of the same kind, in which the other labels have a score of -inf.
+
+    >>> restrict(hj.Chain(np.zeros((1, 2)), 0.0), np.array([[False, True]])).unary.tolist()
+    [[-inf, 0.0]]
+    """
     allowed = checks.as_mask("allowed", allowed)
     batch = checks.batch_shape(
         "allowed", allowed.shape, structure.shape[:-2], structure.shape[-2:], exact=True
@@ -57,6 +68,12 @@ def support(structure: Structure) -> Structure:
 def log_partition(structure: Structure) -> Float[Array, "*batch"]:
     """log Z, the log of the sum of exp(score) over all labellings.
 
+    Args:
+        structure: Any structure.
+
+    Returns:
+        log Z for each example, [*batch]. It is -inf if every labelling is forbidden.
+
     >>> round(float(log_partition(hj.Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))))), 3)
     2.079
     """
@@ -67,6 +84,12 @@ def log_partition(structure: Structure) -> Float[Array, "*batch"]:
 def marginals(structure: Structure) -> Float[Array, "*batch variables labels"]:
     """p(variable = label): the gradient of log Z with respect to an added unary term.
 
+    Args:
+        structure: Any structure.
+
+    Returns:
+        The probabilities, [*batch, variables, labels], which are 0 under the mask.
+
     >>> p = hj.Chain(jnp.log(jnp.array([[1.0, 3.0]])), jnp.zeros((2, 2)))
     >>> round(float(marginals(p)[0, 1]), 3)
     0.75
@@ -76,13 +99,33 @@ def marginals(structure: Structure) -> Float[Array, "*batch variables labels"]:
 
 @public()
 def factor_marginals(structure: Structure) -> list[Array]:
-    """The joint marginals of each factor's variables: one array for each group of factors."""
+    """The joint probabilities of each factor's variables.
+
+    Args:
+        structure: Any structure that has factors, such as a `FactorGraph` or a `Chain`.
+
+    Returns:
+        An array [*batch, factors, K_1, ..., K_arity] for each group of factors.
+
+    >>> [x.shape for x in jax.eval_shape(factor_marginals, hj.Chain(np.zeros((3, 2)), 0.0))]
+    [(2, 2, 2)]
+    """
     return structure.factor_marginals()
 
 
 @public("batch edges labels labels")
 def edge_marginals(chain: Structure) -> Float[Array, "*batch edges labels labels"]:
-    """p(from, to) on a chain. Entry t - 1 is the edge that enters kept position t."""
+    """The joint probabilities of each two neighbouring labels of a chain.
+
+    Args:
+        chain: A chain of T positions and K labels.
+
+    Returns:
+        p(from, to), [*batch, T - 1, K, K]. Entry t - 1 is the edge that enters kept position t.
+
+    >>> np.asarray(edge_marginals(hj.Chain(np.zeros((2, 2)), 0.0))).round(2).tolist()
+    [[[0.25, 0.25], [0.25, 0.25]]]
+    """
     (edges,) = factor_marginals(chain)
     return edges
 
@@ -90,10 +133,20 @@ def edge_marginals(chain: Structure) -> Float[Array, "*batch edges labels labels
 def span_marginals(
     structure: Structure, tags: TagSet, max_length: int | None = None
 ) -> Float[Array, "*batch positions lengths types"]:
-    """Entry [t, l, x] is the probability that t..t + l is a span of type `tags.span_types[x]`.
+    """The probability of every span, where spans are read from labels as conlleval reads them.
 
-    Spans are read as conlleval reads them, and positions count only those that the mask keeps.
-    Spans of any length are covered, unless `max_length` is given.
+    Args:
+        structure: A structure over a sequence of labels.
+        tags: The labels, with the scheme in which they mark spans.
+        max_length: The longest span to cover; by default the whole length.
+
+    Returns:
+        [*batch, positions, lengths, types]. Entry [t, l, x] is the probability that t..t + l is a
+        span of type `tags.span_types[x]`. Positions count only those that the mask keeps.
+
+    >>> tags = hj.TagSet(("O", "B-X", "I-X"), "iob2")
+    >>> round(span_marginals(hj.Chain(np.log([[0.5, 0.3, 0.2]]), 0.0), tags).item(), 3)
+    0.5
     """
     if not tags.span_types:
         raise ValueError("tags has no span types: give it a scheme.")
@@ -116,19 +169,47 @@ def _short_span_marginals(structure: Structure, tags: TagSet, max_length: int) -
 
 @public("batch")
 def score(structure: Structure, labels: ArrayLike) -> Float[Array, "*batch"]:
-    """The sum of the log-potentials that each labelling selects; NaN if a label is out of range."""
+    """The sum of the log-potentials that a labelling selects.
+
+    Args:
+        structure: Any structure.
+        labels: The labellings, [*batch, variables]. Those under the mask are not read.
+
+    Returns:
+        The scores, [*batch]; NaN if a label is out of range.
+
+    >>> float(score(hj.Chain(np.eye(2), np.full((2, 2), 0.5)), np.array([0, 1])))
+    2.5
+    """
     return structure.score(as_labels(structure, labels))
 
 
 @public("batch", shows_failure=True)
 def log_prob(structure: Structure, labels: ArrayLike) -> Float[Array, "*batch"]:
-    """log p(labels) = score(labels) - log Z; -inf, with gradient 0, if they are forbidden."""
+    """The log-probability of a labelling: score(labels) - log Z.
+
+    Args:
+        structure: Any structure.
+        labels: The labellings, [*batch, variables].
+
+    Returns:
+        The log-probabilities, [*batch]; -inf, with gradient 0, for a labelling that is forbidden.
+
+    >>> round(float(log_prob(hj.Chain(np.zeros((1, 2)), 0.0), np.array([0]))), 3)
+    -0.693
+    """
     return -excess(structure.log_partition(), score(structure, labels))
 
 
 @public("batch positions")
 def argmax(structure: Structure) -> Int[Array, "*batch variables"]:
-    """A labelling of the highest score (on a chain, Viterbi); -1 under the mask or if none exists.
+    """A labelling of the highest score. On a chain, this is Viterbi's algorithm.
+
+    Args:
+        structure: Any structure.
+
+    Returns:
+        The labels, [*batch, variables]. They are -1 under the mask, or if no labelling is allowed.
 
     >>> argmax(hj.Chain(jnp.array([[0.0, 1.0], [2.0, 0.0]]), 5 * jnp.eye(2)))
     Array([0, 0], dtype=int32)
@@ -140,7 +221,15 @@ def argmax(structure: Structure) -> Int[Array, "*batch variables"]:
 def top_k(
     structure: Structure, k: int
 ) -> tuple[Int[Array, "k *batch variables"], Float[Array, "k *batch"]]:
-    """The k best labellings and their scores, best first; -1 and -inf past the last labelling.
+    """The k labellings of the highest scores, best first.
+
+    Args:
+        structure: Any structure.
+        k: The number of labellings.
+
+    Returns:
+        The labels [k, *batch, variables] and their scores [k, *batch]. If there are fewer than k
+        labellings, the rest have labels of -1 and scores of -inf.
 
     >>> top_k(hj.Chain(jnp.array([[0.0, 1.0]]), jnp.zeros((2, 2))), 3)[1]
     Array([  1.,   0., -inf], dtype=float32)
@@ -158,7 +247,19 @@ def top_k(
 
 @public("batch positions", static=["n"], shows_failure=True)
 def sample(key: PRNGKeyArray, structure: Structure, n: int) -> Int[Array, "n *batch variables"]:
-    """n independent labellings, each drawn with its probability."""
+    """Draw independent labellings, each with its probability.
+
+    Args:
+        key: A JAX random key.
+        structure: Any structure.
+        n: The number of samples of each example.
+
+    Returns:
+        The labels, [n, *batch, variables], which are -1 under the mask.
+
+    >>> sample(jax.random.key(0), hj.Chain(20 * np.eye(2), 0.0), 2).tolist()
+    [[0, 1], [0, 1]]
+    """
     checks.at_least_one("n", n)
     return jax.lax.stop_gradient(structure).sample(key, n)
 
@@ -179,6 +280,12 @@ def _finite(x: Array) -> Array:
 @public("batch", shows_failure=True)
 def entropy(structure: Structure) -> Float[Array, "*batch"]:
     """The entropy in nats: log Z minus the expected score.
+
+    Args:
+        structure: Any structure.
+
+    Returns:
+        The entropy of each example's distribution over labellings, [*batch].
 
     >>> round(float(entropy(hj.Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))))), 3)
     2.079

@@ -33,9 +33,12 @@ _GRACE = 10  # steps before a start may be given up, since EM often begins slowl
 
 
 class Fit(NamedTuple, Generic[Model]):
-    """The fitted model, and the total log-likelihood before each step.
+    """What EM returns.
 
-    If EM converged, the last total is the fitted model's own.
+    Attributes:
+        hmm: The fitted model.
+        log_likelihoods: The total log-likelihood before each step. If EM converged, the last is the
+            fitted model's own.
     """
 
     hmm: Model

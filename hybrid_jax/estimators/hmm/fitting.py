@@ -32,7 +32,13 @@ _LEAST_PSEUDOCOUNT = 1e-10
 
 
 class Choice(NamedTuple):
-    """The model with the lowest BIC, and the BIC and the model for each number of states."""
+    """The outcome of comparing numbers of states by BIC.
+
+    Attributes:
+        hmm: The model with the lowest BIC.
+        bics: The BIC for each number of states.
+        models: The model for each number of states.
+    """
 
     hmm: HMM
     bics: dict[int, float]

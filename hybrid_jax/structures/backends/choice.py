@@ -69,7 +69,15 @@ def use(name: str) -> AbstractContextManager[None]:
 
 
 def chosen() -> str:
-    """The name that `use` gave, or else HYBRID_JAX_BACKEND, or else "auto"."""
+    """The name of the back end in use.
+
+    Returns:
+        The name that `use` gave, or else that in HYBRID_JAX_BACKEND, or else "auto".
+
+    >>> with use("reference"):
+    ...     chosen()
+    'reference'
+    """
     variable = "HYBRID_JAX_BACKEND"
     given = _in_use().value if _in_use.cache_info().currsize else None
     return given or _known(os.environ.get(variable) or "auto", variable)

@@ -20,6 +20,15 @@ def run(task: str, problem: Any, *arrays: Array, backend: str | None = None, **o
         arrays: whatever else it takes, with the batch first.
         backend: by default the one in use.
         options: the task's static arguments.
+
+    Returns:
+        What the package's docstring lists for that task.
+
+    >>> from hybrid_jax.structures.chain.trellis import Trellis
+    >>> edges, ends = jnp.zeros((1, 1, 2, 2)), jnp.zeros((1, 2))
+    >>> trellis = Trellis(jnp.eye(2)[None], edges, ends, ends, None)
+    >>> jax.jit(lambda x: run("chain_argmax", x, backend="reference"))(trellis).tolist()
+    [[0, 1]]
     """
     name = backend or choice.chosen()
 

@@ -227,10 +227,18 @@ class ForwardBackward(NamedTuple):
 
 @public("batch positions labels, " * 3 + "batch")
 def forward_backward(chain: Chain) -> ForwardBackward:
-    """The textbook messages, in log space throughout; all 0 under the mask.
+    """The textbook's forward and backward messages. For the marginals alone, `marginals` is faster.
 
-    `log_alpha[t]` sums over everything up to and including `unary[t]`, and `log_beta[t]` over the
-    rest, `end` included. For the marginals alone, `marginals` is faster.
+    Args:
+        chain: A `Chain` of T positions and K labels.
+
+    Returns:
+        `log_alpha`, `log_beta` and `marginals`, each [*batch, T, K] and 0 under the mask, and
+        `log_partition` [*batch]. `log_alpha[t]` sums over everything up to and including
+        `unary[t]`, and `log_beta[t]` over the rest, `end` included.
+
+    >>> round(forward_backward(Chain(np.zeros((2, 2)), 0.0)).log_alpha.item(1, 0), 3)
+    0.693
     """
     if not isinstance(chain, Chain):
         raise TypeError(f"forward_backward takes a Chain, not a {type(chain).__name__}.")
@@ -257,7 +265,17 @@ def forward_backward(chain: Chain) -> ForwardBackward:
 
 @public("batch positions labels")
 def filtered(chain: Chain) -> Float[Array, "*batch positions labels"]:
-    """p(label | the potentials up to its position), leaving out `end`; 0 under the mask."""
+    """The probability of each label given only the potentials up to its position.
+
+    Args:
+        chain: A `Chain` of T positions and K labels. Its `end` is left out.
+
+    Returns:
+        The probabilities, [*batch, T, K], which are 0 under the mask.
+
+    >>> round(filtered(Chain(np.log([[1.0, 3.0], [9.0, 1.0]]), np.eye(2))).item(0, 1), 3)
+    0.75
+    """
     trellis = chain._trellis()
     trellis = trellis._replace(end=jnp.zeros_like(trellis.end))
     result = differentiable("chain_filtered", chain._backend, trellis)

@@ -26,7 +26,12 @@ class Autoregressive(NamedTuple):
     """x[t] = biases + weights[0] @ x[t - 1] + weights[1] @ x[t - 2] + ... + Gaussian noise.
 
     The likelihood is conditional on each sequence's first `order` frames, which score 0 in every
-    state. Covariances are [states, D] for diagonal ones, or [states, D, D].
+    state.
+
+    Attributes:
+        weights: Each state's matrix for each earlier frame, [states, order, D, D].
+        biases: [states, D].
+        covariances: Of the noise: [states, D] for diagonal ones, or [states, D, D].
 
     >>> walk = Autoregressive(jnp.ones((1, 1, 1, 1)), jnp.zeros((1, 1)), jnp.ones((1, 1)))
     >>> round(float(hj.HMM([1.0], [[1.0]], walk).log_likelihood([7.0, 7.0])), 3)

@@ -37,6 +37,9 @@ def _weighted_sums(values: Array, weights: Array) -> Float[Array, "states column
 class Categorical(NamedTuple):
     """One symbol in each frame: a whole number from 0.
 
+    Attributes:
+        probabilities: [states, symbols], with rows that sum to 1.
+
     >>> jnp.exp(Categorical(jnp.array([[0.0, 1.0]])).log_prob(jnp.array([0, 1, jnp.nan]))).T
     Array([[0., 1., 1.]], dtype=float32)
     """
@@ -93,6 +96,9 @@ def _log_poisson_at_own_rate(x: Array) -> Array:
 class Poisson(NamedTuple):
     """Counts, independent from column to column.
 
+    Attributes:
+        rates: The mean count in each state, [states, columns].
+
     >>> Poisson(jnp.array([[1.0], [2.0]])).log_prob(jnp.zeros((1, 1)))
     Array([[-1., -2.]], dtype=float32)
     """
@@ -147,6 +153,9 @@ class Poisson(NamedTuple):
 
 class Bernoulli(NamedTuple):
     """Yes or no, as 1 or 0, independent from column to column.
+
+    Attributes:
+        probabilities: The probability of a 1 in each state, [states, columns].
 
     >>> jnp.exp(Bernoulli(jnp.array([[1.0], [0.0]])).log_prob(jnp.ones((1, 1))))
     Array([[1., 0.]], dtype=float32)

@@ -28,7 +28,11 @@ def _shapes(each: tuple[int, ...], means: Array, covariances: Array) -> Shapes:
 
 
 class Gaussian(NamedTuple):
-    """Vectors. Covariances are [states, D] for diagonal ones, or [states, D, D].
+    """A vector of D numbers in each frame, with a normal distribution for each state.
+
+    Attributes:
+        means: [states, D].
+        covariances: [states, D] for diagonal ones, or [states, D, D].
 
     >>> unit = Gaussian(jnp.zeros((1, 2)), jnp.ones((1, 2)))
     >>> round(float(unit.log_prob(jnp.array([[0.0, jnp.nan]]))[0, 0]), 3)
@@ -112,7 +116,12 @@ class Gaussian(NamedTuple):
 
 
 class GaussianMixture(NamedTuple):
-    """Vectors. Covariances are [states, M, D] for diagonal ones, or [states, M, D, D].
+    """A vector of D numbers in each frame, with a mixture of M normal distributions for each state.
+
+    Attributes:
+        weights: The share of each component, [states, M], with rows that sum to 1.
+        means: [states, M, D].
+        covariances: [states, M, D] for diagonal ones, or [states, M, D, D].
 
     >>> pair = GaussianMixture(jnp.full((1, 2), 0.5), jnp.zeros((1, 2, 1)), jnp.ones((1, 2, 1)))
     >>> round(float(pair.log_prob(jnp.zeros((1, 1)))[0, 0]), 3)

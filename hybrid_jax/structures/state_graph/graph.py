@@ -13,16 +13,25 @@ class Graph(NamedTuple):
 
     An arc comes from a state, or from a junction: a node that emits nothing, and lets m states
     lead to n others by m + n arcs. Nodes are numbered states first. Unused arcs weigh -inf, and
-    any array may have batch axes in front.
+    any array may have batch axes in front. `GraphBuilder` makes one from a list of arcs.
+
+    Attributes:
+        outputs: The column of the scores that each state emits, [states].
+        start: The log-weight of starting in each state, [states].
+        end: The log-weight of ending in each state, [states].
+        weights: The log-weights of the arcs that enter each state, [arcs, states].
+        sources: Their nodes of origin, [arcs, states]. If None, arc d comes from d states before.
+        feeder_weights: The log-weights of the arcs that enter each junction, [arcs, junctions].
+        feeders: The states that those arcs come from, [arcs, junctions].
     """
 
-    outputs: Any  # int [states]: the column of the scores that each state emits
-    start: Any  # [states]
-    end: Any  # [states]
-    weights: Any  # [arcs, states]
-    sources: Any = None  # int [arcs, states]; if None, arc d comes from the state d before
-    feeder_weights: Any = None  # [arcs, junctions]
-    feeders: Any = None  # int [arcs, junctions]: the states that lead to each junction
+    outputs: Any
+    start: Any
+    end: Any
+    weights: Any
+    sources: Any = None
+    feeder_weights: Any = None
+    feeders: Any = None
 
     @staticmethod
     def stack(graphs: Sequence["Graph"]) -> "Graph":

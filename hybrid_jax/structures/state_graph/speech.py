@@ -11,11 +11,31 @@ from numpy.typing import NDArray
 
 from hybrid_jax.structures.state_graph.graph import Graph, GraphBuilder
 
+__all__ = [
+    "Pronunciation",
+    "SpeechGraph",
+    "Topology",
+    "count_bigram",
+    "phone_bigram",
+    "transcript",
+    "word_loop",
+]
+
 Pronunciations = Sequence[Sequence[int]]  # a word's alternatives, as numbers of phones
+
+_LIKELIEST_EXIT = 0.9  # from a state, so that even the shortest phone can be drawn out
 
 
 class Pronunciation(list[int]):
-    """Phones with the probability that their word is said so. Plain phones have probability 1."""
+    """A list of phones, with the probability that its word is said so.
+
+    Args:
+        phones: The numbers of the phones.
+        probability: Above 0. A plain list of phones has probability 1.
+
+    >>> Pronunciation([4, 2], probability=0.25)
+    [4, 2]
+    """
 
     def __init__(self, phones: Iterable[int], probability: float = 1.0) -> None:
         super().__init__(phones)
@@ -35,10 +55,15 @@ def distinct(pronunciations: Pronunciations) -> dict[tuple[int, ...], float]:
 class Topology:
     """The states of each phone's model.
 
-    `states` is a number of left-to-right states, each with a loop; or "short", an entry state and
-    an optional looping one, so that a phone can last one frame; or "ctc", one looping state and an
-    optional blank, which is output 0. `durations` are the phones' mean lengths in frames; without
-    them no arc inside a phone has a weight.
+    Attributes:
+        phones: The number of phones.
+        states: A number of left-to-right states, each with a loop. Or "short": an entry state and
+            an optional looping one, so that a phone can last one frame. Or "ctc": one looping state
+            and an optional blank, which is output 0.
+        durations: Each phone's mean length in frames. Without them, no arc in a phone has a weight.
+
+    >>> Topology(phones=40, states=3).stretch(phone=1, frames=6).tolist()
+    [3, 3, 4, 4, 5, 5]
     """
 
     phones: int
@@ -65,7 +90,7 @@ class Topology:
         """The weights of staying in one of a phone's states, and of leaving it."""
         if not self.durations:
             return 0.0, 0.0
-        moving = min(self.shortest / self.durations[phone], 0.9)
+        moving = min(self.shortest / self.durations[phone], _LIKELIEST_EXIT)
         return math.log1p(-moving), math.log(moving)
 
     def stretch(self, phone: int, frames: int) -> NDArray[np.intp]:
@@ -80,13 +105,21 @@ class Topology:
 
 
 class SpeechGraph(NamedTuple):
-    """A graph, and what each of its states stands for."""
+    """A graph, and what each of its states stands for. The arrays are all [states].
+
+    Attributes:
+        graph: The graph, for `hj.StateGraph`.
+        phones: Each state's phone; -1 for a CTC blank.
+        words: Each state's word; -1 outside words.
+        opens: 1 at a phone's first state, 2 if that is its word's first too, and otherwise 0.
+        loops: Whether staying in the state continues the same phone.
+    """
 
     graph: Graph
-    phones: NDArray[np.int32]  # -1 for a CTC blank
-    words: NDArray[np.int32]  # -1 outside words
-    opens: NDArray[np.int32]  # 1 at a phone's first state, 2 if it is its word's first too
-    loops: NDArray[np.bool_]  # whether staying in the state continues the same phone
+    phones: NDArray[np.int32]
+    words: NDArray[np.int32]
+    opens: NDArray[np.int32]
+    loops: NDArray[np.bool_]
 
 
 class _Unit(NamedTuple):
@@ -173,10 +206,20 @@ def transcript(
     silence: int | None = None,
     bigram: NDArray[np.floating] | None = None,
 ) -> SpeechGraph:
-    """Every way to say the words, with an optional `silence` phone before, between and after.
+    """The graph of every way to say some words in order.
 
-    Give the `bigram` of the graph that it competes with in training, or the loss can go negative.
-    The graph's words are numbered by their place in the transcript.
+    Args:
+        topology: The states of each phone.
+        words: The pronunciations of each word, as lists of phones.
+        silence: The phone that may come before, between and after the words, if any.
+        bigram: That of the `phone_bigram` graph with which this one competes in training. If it is
+            left out there, the loss can go negative.
+
+    Returns:
+        The graph, whose words are numbered by their place in the transcript.
+
+    >>> transcript(Topology(3, states=2), [[[2, 0]], [[1]]]).phones.tolist()
+    [2, 2, 0, 0, 1, 1]
     """
     builder = _Builder(topology, bigram)
     last = builder.pause([builder.boundary], silence)
@@ -186,7 +229,19 @@ def transcript(
 
 
 def phone_bigram(topology: Topology, bigram: NDArray[np.floating]) -> SpeechGraph:
-    """Any phones, by log p[from, to], whose last row is the start and last column the end."""
+    """The graph of any sequence of phones, weighted by a bigram.
+
+    Args:
+        topology: The states of each phone.
+        bigram: log p[from, to], [phones + 1, phones + 1]. The last row is the start, and the last
+            column is the end.
+
+    Returns:
+        The graph, which has each phone's model once.
+
+    >>> phone_bigram(Topology(2), count_bigram({(0, 1): 1}, phones=2)).phones.tolist()
+    [0, 0, 1, 1]
+    """
     builder = _Builder(topology, bigram)
     units = [builder.unit(phone) for phone in range(topology.phones)]
     before = [*builder.pause([builder.boundary], None), *units]
@@ -204,9 +259,20 @@ def word_loop(
     silence: int | None = None,
     counts: Sequence[float] | None = None,
 ) -> SpeechGraph:
-    """Any words, with optional silence, equally likely or in proportion to positive `counts`.
+    """The graph of any sequence of words. Its number of arcs is linear in the lexicon.
 
-    The arcs are linear in the lexicon.
+    Args:
+        topology: The states of each phone.
+        lexicon: The pronunciations of each word, as lists of phones.
+        silence: The phone that may come before, between and after the words, if any.
+        counts: A positive number for each word, to which its probability is proportional. By
+            default the words are equally likely.
+
+    Returns:
+        The graph, whose words are numbered by their place in the lexicon.
+
+    >>> word_loop(Topology(3), [[[1]], [[2]]], silence=0).words.tolist()
+    [-1, -1, 0, 0, 1, 1]
     """
     builder, counts = _Builder(topology), counts or [1] * len(lexicon)
     weights = np.log(np.divide(counts, sum(counts))).tolist()
@@ -234,7 +300,20 @@ def word_loop(
 def count_bigram(
     sequences: Mapping[tuple[int, ...], float], phones: int, smoothing: float = 0.1
 ) -> NDArray[np.float32]:
-    """The table that `phone_bigram` takes, from sequences of phones and their counts."""
+    """Estimate the table that `phone_bigram` takes.
+
+    Args:
+        sequences: Sequences of phones, each with how often it was seen.
+        phones: The number of phones.
+        smoothing: Added to the count of every pair.
+
+    Returns:
+        log p[from, to], [phones + 1, phones + 1], with the start as the last row and the end as the
+        last column.
+
+    >>> round(float(np.exp(count_bigram({(0, 1): 3}, phones=2, smoothing=1.0)[0, 1])), 2)
+    0.67
+    """
     counts = np.full((phones + 1, phones + 1), smoothing)
     for sequence, count in sequences.items():
         np.add.at(counts, ([-1, *sequence], [*sequence, -1]), count)
