@@ -1,5 +1,6 @@
 """Write docs/config-keys.md from the schema: `python experiments/config_reference.py`."""
 
+import inspect
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,11 +18,12 @@ _OPENING = """# Config keys
 Generated from the schema by `python experiments/config_reference.py`.
 [Commands](commands.md#configs) says how files and overrides combine.
 """
+_KIND = "Which of the kinds below to use. Each has keys of its own."
 
 
 def _row(key: str, field: FieldInfo) -> str:
     if isinstance(field.default, Section) and hasattr(field.default, "kind"):
-        return f"| `{key}.kind` | `{field.default.kind}` | Each kind has its own keys. |"
+        return f"| `{key}.kind` | `{field.default.kind}` | {_KIND} |"
     if isinstance(field.default, Section):
         default = "see below"
     else:
@@ -52,7 +54,8 @@ def _describe(section: type[Section], prefix: str, title: str, shown: set[str]) 
         shown.add(heading)
         table = ["| key | default | meaning |", "| --- | --- | --- |", *rows] if rows else []
         above = f"As above: {', '.join(repeated)}." if repeated else ""
-        yield "\n\n".join(filter(None, [heading, section.__doc__, "\n".join(table), above])) + "\n"
+        about = inspect.cleandoc(section.__doc__ or "")
+        yield "\n\n".join(filter(None, [heading, about, "\n".join(table), above])) + "\n"
     for child, key in inner:
         yield from _describe(child, f"{key}.", f"### `{key}`", shown)
 

@@ -12,6 +12,9 @@ from hybrid_jax.nn.layers import dense
 
 STRIDE = 4  # pixels to a heat map's cell
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet
+# With fewer input channels, or fewer cells in a batch, Winograd's convolution does not pay.
+WINOGRAD_CHANNELS, WINOGRAD_CELLS = 32, 64
+_NORM_GROUPS = 4
 
 
 class _Convolution(nn.Module):
@@ -26,8 +29,8 @@ class _Convolution(nn.Module):
     def __call__(self, x: Array) -> Array:
         shape = self.size, self.size, x.shape[-1], self.features
         kernel = self.param("kernel", nn.initializers.he_uniform(), shape)
-        # An accelerator's library knows such methods itself. They need many channels and cells.
-        large = x.shape[-1] >= 32 and math.prod(x.shape[:-1]) >= 64
+        large = x.shape[-1] >= WINOGRAD_CHANNELS and math.prod(x.shape[:-1]) >= WINOGRAD_CELLS
+        # An accelerator's library knows Winograd's method itself.
         plain_cpu = jax.default_backend() == "cpu" and not layers.in_bfloat16()
         if (self.size, self.stride) == (3, 1) and large and plain_cpu:
             x = winograd.convolve(x, kernel)
@@ -35,7 +38,7 @@ class _Convolution(nn.Module):
             padding, layout = [(self.size // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
             x = layers.convolve(x, kernel, (self.stride,) * 2, padding, dimension_numbers=layout)
         if self.normalise:
-            x = nn.GroupNorm(4, use_bias=False, use_scale=False)(x)
+            x = nn.GroupNorm(_NORM_GROUPS, use_bias=False, use_scale=False)(x)
         gain = self.param("gain", nn.initializers.ones_init(), shape[-1:])
         bias = self.param("bias", nn.initializers.zeros_init(), shape[-1:])
         return x * gain[None, None, None] + bias[None, None, None]
@@ -70,7 +73,7 @@ class ResNet(nn.Module):
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
         outputs = []
         for stage in range(1, 5):
-            features = self.width << stage - 1
+            features = self.width * 2 ** (stage - 1)
             for block in range(2):
                 name, stride = f"stage{stage}_{block}", 2 if stage > 1 and block == 0 else 1
                 change = nn.relu(convolve(f"{name}_first", x, features, 3, stride))

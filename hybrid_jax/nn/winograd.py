@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}  # and infinity; these lose least to rounding
+_MANY_CELLS = 512  # in a batch; fewer do not repay transforming the kernel for the larger tile
 _product = partial(jnp.matmul, precision="highest")
 
 
@@ -29,7 +30,7 @@ def convolve(
 ) -> Float[Array, "batch height width after"]:
     """With stride 1 and a border of zeros."""
     (batch, height, width, before), after = x.shape, kernel.shape[-1]
-    tile = 4 if batch * height * width >= 512 else 2  # few tiles do not repay a larger kernel
+    tile = 4 if batch * height * width >= _MANY_CELLS else 2
     rows, columns, points = -(-height // tile), -(-width // tile), (tile + 2) ** 2
     dtype = jnp.result_type(x, kernel)
     into, spread, back = _transforms(tile, jnp.promote_types(dtype, jnp.float32))

@@ -39,10 +39,14 @@ class Sweep(Section):
         "`hybrid-jax list`."
     )
     seeds: Annotated[tuple[int, ...], AfterValidator(_distinct)] = Field(
-        (0, 1, 2), min_length=1, description="Each variant is trained once with each of these."
+        (0, 1, 2),
+        min_length=1,
+        description="The random seeds. Each variant is trained once with each of them.",
     )
     repeat: dict[str, Values] = Field(
-        {}, description="{key: values} to average over as well as the seeds, such as data.fold."
+        {},
+        description="Further keys to average over as well as the seeds, as {key: values}, such as "
+        "data.fold.",
     )
     common: dict[str, Any] = Field(
         {}, description="Changes to the base config that apply to every variant."

@@ -56,7 +56,9 @@ class TaskConfig(Section, abc.ABC):
         train: ExampleTraining = ExampleTraining()
     data: Sources = Sources()
     decoder: str | None = Field(
-        None, description="The decoder for selection, metrics.json and `predict`."
+        None,
+        description="The decoder that chooses the best epoch, is scored in metrics.json, and is "
+        "used by `predict` unless another is named.",
     )
 
     inputs_section: ClassVar[str | None] = None  # the one that says what the network's inputs mean

@@ -43,7 +43,11 @@ class CNNEncoder(_Encoder):
     kind: Literal["cnn"] = "cnn"
     width: PositiveInt = Field(3, description="The number of positions that each filter covers.")
     layers: PositiveInt = Field(3, description="The number of convolutional layers.")
-    dilation: PositiveInt = Field(1, description="The factor by which each layer's dilation grows.")
+    dilation: PositiveInt = Field(
+        1,
+        description="The gaps between the positions that a filter sees grow by this factor with "
+        "each layer.",
+    )
 
     def build(self) -> linen.Module:
         return nn.CNN(**self._options())

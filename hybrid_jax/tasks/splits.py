@@ -91,7 +91,10 @@ class Sources(Section):
         4, ge=2, description="For cross-validation, the training data is cut into this many parts."
     )
     fold: int | None = Field(
-        None, ge=0, description="The part to test on, from 0. The others are the training data."
+        None,
+        ge=0,
+        description="For cross-validation, which of the data.folds parts to test on, counting "
+        "from 0. The other parts are the training data.",
     )
 
     def given_for(self, split: Split) -> Files | InMemory:

@@ -37,8 +37,9 @@ class TrainConfig(Section):
 
     epochs: PositiveInt | None = Field(
         None,
-        description="Passes over the training data. By default, as many as make about train.steps "
-        "steps, from 3 to 60; or 100 steps that see all the data.",
+        description="The number of passes over the training data. By default there are as many as "
+        "make about train.steps steps, from 3 to 60. An optimiser that sees all the data at once "
+        "takes 100 steps.",
     )
     steps: PositiveInt = Field(
         1600, description="About how many batches to train on, if train.epochs is not given."
@@ -51,10 +52,16 @@ class TrainConfig(Section):
         5e-5, description="The highest learning rate of a pretrained network that is fine-tuned."
     )
     schedule: Literal["constant", "linear", "cosine"] = Field(
-        "linear", description="How the rate falls to 0 after the warm-up."
+        "linear", description="How the learning rate falls to 0 after the warm-up, if it does."
     )
-    warmup: Fraction = Field(0.03, description="The share of the steps in which the rate rises.")
-    clip: PositiveFloat | None = Field(1.0, description="The largest norm of a step's gradient.")
+    warmup: Fraction = Field(
+        0.03,
+        description="The share of the steps, at the start of training, in which the learning rate "
+        "rises.",
+    )
+    clip: PositiveFloat | None = Field(
+        1.0, description="A step's gradient is scaled down to this norm if it is larger."
+    )
     precision: Literal["float32", "tensorfloat32", "bfloat16"] = Field(
         "float32",
         description="The precision of the network's matrix products and convolutions in training. "
@@ -120,7 +127,7 @@ class TrainConfig(Section):
 class ExampleTraining(TrainConfig):
     """How to optimise."""
 
-    batch_size: PositiveInt = Field(16, description="The examples in a step.")
+    batch_size: PositiveInt = Field(16, description="The number of examples in a training step.")
 
     def most_parts(self) -> int:
         return self.batch_size // 4
@@ -131,7 +138,9 @@ class SequenceTraining(TrainConfig):
 
     optimizer: Optimizer = Adam()  # type: ignore[assignment]
     batch_tokens: PositiveInt = Field(
-        2048, description="The items in a step; fewer where an epoch would have under 32 steps."
+        2048,
+        description="The number of words, or other items, in a training step. It is lowered where "
+        "an epoch would have under 32 steps.",
     )
 
     def most_parts(self) -> int:

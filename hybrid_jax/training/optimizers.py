@@ -14,8 +14,13 @@ class Adam(Section):
     """Adam, with decoupled weight decay."""
 
     kind: Literal["adam"] = "adam"
-    b1: Fraction = Field(0.9, description="The decay of the gradient's running mean.")
-    b2: Fraction = Field(0.98, description="The decay of the gradient's running square.")
+    b1: Fraction = Field(
+        0.9, description="The share of the gradient's running mean that Adam keeps at each step."
+    )
+    b2: Fraction = Field(
+        0.98,
+        description="The share of the gradient's running mean square that Adam keeps at each step.",
+    )
     weight_decay: float = Field(
         0.06, ge=0, description="Each step shrinks the weights by this times the learning rate."
     )
@@ -62,7 +67,11 @@ class WholeBatch(Section):
         1.0,
         description="This times the weights' squared norm is added to the loss of all the data.",
     )
-    steps: PositiveInt = Field(1, description="The steps in an epoch. Each sees all the data.")
+    steps: PositiveInt = Field(
+        1,
+        description="The number of the optimiser's steps in an epoch. Each step sees all the "
+        "training data.",
+    )
 
     penalty: ClassVar[str] = "l2"
 

@@ -38,9 +38,17 @@ class Treebanks(TextFiles):
 class Biaffine(Section):
     """How arcs and relations are scored, and which trees are allowed."""
 
-    arc_size: PositiveInt = Field(256, description="The units of a word that score its arcs.")
-    relation_size: PositiveInt = Field(64, description="The units of a word that score relations.")
-    dropout: Fraction = Field(0.2, description="The share of those units dropped in training.")
+    arc_size: PositiveInt = Field(
+        256, description="The length of the vector by which a word's arcs are scored."
+    )
+    relation_size: PositiveInt = Field(
+        64, description="The length of the vector by which a word's relations are scored."
+    )
+    dropout: Fraction = Field(
+        0.2,
+        description="The share of the numbers in the vectors for arcs and relations that are "
+        "dropped in training.",
+    )
     projective: bool = Field(False, description="Allow only trees in which no arcs cross.")
     single_root: bool = Field(True, description="Allow only trees in which one word has head 0.")
 

@@ -183,7 +183,9 @@ class PoseConfig(TaskConfig):
         "mean", description="How a joint is read from its heat map: mean, peak or detector."
     )
     threshold: PositiveFloat = Field(
-        0.2, description="A joint is right within this share of the length of skeleton.torso."
+        0.2,
+        description="A predicted joint counts as right if it is off by at most this share of the "
+        "length of skeleton.torso.",
     )
 
     inputs_section: ClassVar[str | None] = "detector"

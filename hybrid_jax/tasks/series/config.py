@@ -58,7 +58,9 @@ class SeriesConfig(TaskConfig):
     encoder: Encoder = CNNEncoder()
     head: Head = CRFHead()
     objective: Objective = objectives.Likelihood()
-    decoders: dict[str, Decoder] = Field({}, description="Further decoders, by name.")
+    decoders: dict[str, Decoder] = Field(
+        {}, description="Further decoders, each under a name that `decoder` and --decoder can take."
+    )
     hmm: HiddenStates = HiddenStates()
 
     inputs_section: ClassVar[str | None] = "embedding"

@@ -68,7 +68,9 @@ class SeriesData(Sources):
         description="The columns that the model reads. By default, those that hold numbers and do "
         "not look like times or identifiers; the log names each one that is left out.",
     )
-    ignore_columns: tuple[str, ...] = Field((), description="Columns that are not features.")
+    ignore_columns: tuple[str, ...] = Field(
+        (), description="Columns that the model should not read, although they hold numbers."
+    )
     categorical_columns: tuple[str, ...] = Field(
         (), description="Features whose cells are categories, and not amounts."
     )

@@ -46,29 +46,47 @@ class HiddenStates(Section):
     """The HMM that is fitted where there is no data.label_column."""
 
     states: int | None = Field(
-        None, ge=1, le=_MOST_STATES, description="How many there are. By default BIC chooses."
+        None,
+        ge=1,
+        le=_MOST_STATES,
+        description="The number of hidden states. By default it is the one with the lowest BIC.",
     )
     most_states: int = Field(
-        8, ge=1, le=_MOST_STATES, description="BIC chooses between 1 and this many states."
+        8,
+        ge=1,
+        le=_MOST_STATES,
+        description="The most states to try where hmm.states is not given.",
     )
     emissions: Kind | dict[str, Kind] | None = Field(
         None,
-        description="gaussian, poisson, bernoulli or autoregressive, for all columns of numbers "
-        "or as {column: kind}. By default a column of 0 and 1 is Bernoulli, and others Gaussian.",
+        description="The distribution of the readings in a state: gaussian, poisson, bernoulli or "
+        "autoregressive, for all columns of numbers or as {column: kind}. By default a column of "
+        "0 and 1 is Bernoulli, and the others are Gaussian.",
     )
     covariance: Literal["diagonal", "full"] = Field(
         "diagonal", description="Whether Gaussian columns may be correlated within a state."
     )
-    components: PositiveInt = Field(1, description="The Gaussians in each state's mixture.")
-    order: PositiveInt = Field(1, description="The rows on which an autoregressive row depends.")
-    restarts: PositiveInt = Field(5, description="The starts of EM, of which the best is kept.")
+    components: PositiveInt = Field(
+        1, description="The number of Gaussians in each state's mixture."
+    )
+    order: PositiveInt = Field(
+        1,
+        description="With autoregressive emissions, the number of earlier rows on which a row "
+        "depends.",
+    )
+    restarts: PositiveInt = Field(
+        5, description="The number of times that EM is started afresh. The best fit is kept."
+    )
     min_variance: NonNegativeFloat | None = Field(
         None,
         description="The least variance in a state. By default it is that of rounding to the "
         "smallest step between a column's values, so that no state settles on one reading.",
     )
     most_rows: int = Field(
-        100_000, ge=1000, description="More rows than this are thinned to evenly spaced stretches."
+        100_000,
+        ge=1000,
+        description="The most rows to fit the HMM on. Larger data is thinned to evenly spaced "
+        "stretches.",
     )
 
     def thinned(self, examples: list[Example]) -> list[Example]:

@@ -34,7 +34,7 @@ _WATCHED = 16  # training recordings that stand in for development data, if ther
 class SpeechTraining(TrainConfig):
     """How to optimise."""
 
-    batch_seconds: PositiveInt = Field(26, description="The seconds of audio in a step.")
+    batch_seconds: PositiveInt = Field(26, description="The seconds of audio in a training step.")
 
     def most_parts(self) -> int:
         return self.batch_seconds // 6
@@ -56,8 +56,8 @@ class SpeechConfig(TaskConfig):
     )
     decoder: str | None = Field(
         None,
-        description="By default ngram with a language model, and otherwise the system's first "
-        "decoder: viterbi or greedy.",
+        description="The decoder that is scored in metrics.json and used by `predict`. By default "
+        "it is ngram with a language model, and otherwise the system's first: viterbi or greedy.",
     )
 
     inputs_section: ClassVar[str | None] = "features"

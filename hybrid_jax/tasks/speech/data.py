@@ -34,21 +34,31 @@ class SpeechData(Sources):
     """Where the recordings are: a manifest, or AN4 or TIMIT as a folder or an archive."""
 
     lexicon: Location | None = Field(
-        None, description="Without one, a word's phones are its letters."
+        None,
+        description="A file with the pronunciation of each word. Without one, a word's phones are "
+        "its letters.",
     )
     lexicon_numbers: int | None = Field(
         None,
         ge=0,
-        description="How many numbers stand between a word and its phones, if that is unclear.",
+        description="How many numbers, such as probabilities, stand between each word and its "
+        "phones in the lexicon. It is needed only where the file leaves that unclear.",
     )
-    encoding: Encoding = Field("utf-8", description="Of manifests, transcripts and the lexicon.")
+    encoding: Encoding = Field(
+        "utf-8", description="The text encoding of the manifests, the transcripts and the lexicon."
+    )
     pronunciations: Literal["all", "first"] = Field(
-        "all", description="Those that training may use."
+        "all",
+        description="Whether training may use all of a word's pronunciations, or only the first "
+        "in the lexicon.",
     )
-    alignments: Location | None = Field(None, description="Timed phones for training, as CTM.")
+    alignments: Location | None = Field(
+        None, description="A CTM file with the times of the phones in the training recordings."
+    )
     timit_phones: Literal["61", "39", "plosives"] = Field(
         "61",
-        description="61 are scored as 39; plosives are p t k b d g dx and one class for the rest.",
+        description="Which of TIMIT's phone sets to train on. The 61 phones are scored as the "
+        "usual 39, and plosives is p, t, k, b, d, g and dx with one class for all the rest.",
     )
     timit_words: bool = Field(
         False, description="Read TIMIT's words in place of its phones. Their times are only scored."
@@ -58,8 +68,8 @@ class SpeechData(Sources):
     )
     unknown_words: Literal["refuse", "filler"] = Field(
         "refuse",
-        description="A word that cannot be pronounced makes its recording unusable, or is reported "
-        "and becomes the phone spn, which matches any speech.",
+        description="What to do with a word that has no pronunciation. refuse makes its recording "
+        "unusable. filler reports the word and gives it the phone spn, which matches any speech.",
     )
     hold_out: bool = Field(
         True,

@@ -25,16 +25,38 @@ from hybrid_jax.training.sections import Fraction, Section
 class Features(Section):
     """What is computed from the audio, for 25 ms every 10 ms."""
 
-    coefficients: Literal["log_mel", "mfcc"] = Field("log_mel", description="mfcc keeps 13.")
-    sample_rate: int = Field(16000, ge=4000, description="Audio at another rate is resampled.")
-    bands: PositiveInt = Field(40, description="Mel filters.")
-    deltas: int = Field(0, ge=0, le=2, description="The highest order of deltas to add.")
-    stack: PositiveInt = Field(3, description="10 ms frames joined into one step of the model.")
+    coefficients: Literal["log_mel", "mfcc"] = Field(
+        "log_mel",
+        description="Whether a frame is the log of each mel band's energy, or the first 13 "
+        "cepstral coefficients of those.",
+    )
+    sample_rate: int = Field(
+        16000,
+        ge=4000,
+        description="The samples in a second. Audio at another rate is resampled to this one.",
+    )
+    bands: PositiveInt = Field(
+        40, description="The number of mel filters that the spectrum is reduced to."
+    )
+    deltas: int = Field(
+        0,
+        ge=0,
+        le=2,
+        description="Add the features' rates of change up to this order: 1 for deltas, and 2 for "
+        "delta-deltas too.",
+    )
+    stack: PositiveInt = Field(
+        3, description="The number of 10 ms frames that are joined into one step of the model."
+    )
     subtract_mean: bool = Field(
-        True, description="Each recording's mean spectrum; if false, only its level."
+        True,
+        description="Subtract each recording's mean spectrum from its frames. If false, only its "
+        "overall level is subtracted.",
     )
     pretrained: Pretrained | None = Field(
-        None, description="An encoder whose vectors are the features. No other key here applies."
+        None,
+        description="A pretrained encoder whose vectors are the features. With one, the other "
+        "keys under features do not apply.",
     )
 
     @property
@@ -117,14 +139,29 @@ def _sway(x: Array, packed: Packed, amounts: Array, draws: Array) -> Array:
 class Augment(Section):
     """Noise for training. The masks are SpecAugment's (Park et al. 2019)."""
 
-    warp: Fraction = Field(0.08, description="Each recording's bands stretch by up to this share.")
-    tempo: Fraction = Field(0.15, description="The speed sways by up to this share.")
-    contrast: Fraction = Field(0.2, description="The features are scaled by up to this share.")
-    band_mask: Fraction = Field(
-        0.2, description="The widest of two masked runs of bands, as a share."
+    warp: Fraction = Field(
+        0.08,
+        description="Stretch or squeeze each training recording's frequencies by up to this share.",
     )
-    time_mask: Fraction = Field(0.14, description="The share of frames masked, in runs of two.")
-    weight_noise: NonNegativeFloat = Field(0.0, description="Gaussian, on the network's weights.")
+    tempo: Fraction = Field(
+        0.15, description="Let each training recording's speed vary by up to this share."
+    )
+    contrast: Fraction = Field(
+        0.2, description="Scale each training recording's features up or down by up to this share."
+    )
+    band_mask: Fraction = Field(
+        0.2,
+        description="Hide two runs of mel bands in each training recording, each of up to this "
+        "share of the bands.",
+    )
+    time_mask: Fraction = Field(
+        0.14, description="Hide about this share of the frames in training, in runs of two."
+    )
+    weight_noise: NonNegativeFloat = Field(
+        0.0,
+        description="The standard deviation of the Gaussian noise that each training step adds to "
+        "the weights.",
+    )
 
     def features(self, key: PRNGKeyArray, packed: Packed, *, timed: bool) -> Array:
         """Features with different noise for each recording. `timed` targets keep their tempo."""

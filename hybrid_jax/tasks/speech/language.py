@@ -45,9 +45,16 @@ class LanguageModel(Section):
     text: Location | None = Field(
         None, description="A file with a sentence on each line, to add to the training transcripts."
     )
-    order: int = Field(3, ge=1, le=9, description="The longest n-grams of an estimated model.")
+    order: int = Field(
+        3,
+        ge=1,
+        le=9,
+        description="The length of the longest n-grams, in a model that is estimated from text.",
+    )
     weight: PositiveFloat | None = Field(
-        None, description="How much the model counts. By default it is tuned on development data."
+        None,
+        description="How much the language model counts against the audio. By default it is tuned "
+        "on development data.",
     )
     word_penalty: FiniteFloat | None = Field(
         None, description="What each word costs, in nats. By default it is tuned with the weight."

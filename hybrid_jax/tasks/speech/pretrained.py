@@ -43,10 +43,17 @@ class Pretrained(Section):
         None, description="The branch, tag or commit on the hub. By default, the main branch."
     )
     fine_tune: bool = Field(
-        False, description="Train the encoder too, but its convolutions, at train.pretrained_rate."
+        False,
+        description="Train the encoder too, except for its convolutions, at train.pretrained_rate.",
     )
-    layers: PositiveInt | None = Field(None, description="Keep only the first so many layers.")
-    averaged: PositiveInt = Field(4, description="The mean of this many last layers is used.")
+    layers: PositiveInt | None = Field(
+        None,
+        description="Keep only the first so many of the encoder's layers. By default all are kept.",
+    )
+    averaged: PositiveInt = Field(
+        4,
+        description="Each vector is the mean of the outputs of the encoder's last so many layers.",
+    )
 
     def load(self, commit: str | None = None) -> SpeechEncoder:
         """The encoder, at the commit that a run began with if that is given."""

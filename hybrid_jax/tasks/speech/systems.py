@@ -122,9 +122,15 @@ class _Hybrid(System):
         Literal["short"] | Annotated[int, Field(ge=2)], Field(union_mode="left_to_right")
     ] = Field(
         "short",
-        description="Left-to-right states in a phone, or short: one, then an optional loop.",
+        description="The number of left-to-right states in each phone's model. With short, a "
+        "phone has an entry state and an optional looping one, so that it can last a single "
+        "frame.",
     )
-    acoustic_scale: PositiveFloat = Field(1.0, description="Until it is tuned, after training.")
+    acoustic_scale: PositiveFloat = Field(
+        1.0,
+        description="The weight of the frames' scores against the graph's in decoding. After "
+        "training, a value that is tuned on development data takes its place.",
+    )
 
     def topology(self, inventory: Inventory) -> graphs.Topology:
         return graphs.Topology(
@@ -179,7 +185,8 @@ class SequenceTrained(_Hybrid):
     kind: Literal["hmm"] = "hmm"
     criterion: Literal["conditional", "likelihood"] = Field(
         "conditional",
-        description="p(transcript given audio); or, for study, the likelihood, which collapses.",
+        description="What training maximises. conditional is the probability of the transcript "
+        "given the audio. likelihood is only for study, because the network collapses under it.",
     )
 
     def target(self, recording: Recording, words: Words, inventory: Inventory, step: float) -> Any:
@@ -216,10 +223,19 @@ class GMM(SequenceTrained):
 
     kind: Literal["gmm"] = "gmm"  # type: ignore[assignment]
     criterion: Literal["conditional", "likelihood", "em"] = Field(  # type: ignore[assignment]
-        "conditional", description="As for hmm, on both parts; or em, which fits the GMM alone."
+        "conditional",
+        description="What training maximises. conditional, the probability of the transcript "
+        "given the audio, and likelihood both train the network with the GMM. em fits the GMM "
+        "alone.",
     )
-    components: PositiveInt = Field(2, description="Diagonal Gaussians in each state.")
-    acoustic_scale: PositiveFloat = Field(0.1, description="Until it is tuned, after training.")
+    components: PositiveInt = Field(
+        2, description="The number of diagonal Gaussians in each state's mixture."
+    )
+    acoustic_scale: PositiveFloat = Field(
+        0.1,
+        description="The weight of the frames' scores against the graph's in decoding. After "
+        "training, a value that is tuned on development data takes its place.",
+    )
 
     uses_times: ClassVar[bool] = True
 
@@ -276,12 +292,16 @@ class Gaussians(_Hybrid):
     """
 
     kind: Literal["gaussians"] = "gaussians"
-    states: int = Field(3, ge=2, description="The left-to-right states in a phone.")
+    states: int = Field(
+        3, ge=2, description="The number of left-to-right states in each phone's model."
+    )
     acoustic_scale: PositiveFloat = Field(
         0.1, description="The weight of the frames' log-likelihoods, in alignment and for words."
     )
     smoothing: PositiveFloat = Field(
-        600.0, description="A state's variances start from this many frames of all states' mean."
+        600.0,
+        description="Each state's variances are drawn towards the mean of all the states', which "
+        "counts as this many frames.",
     )
     annealing: PositiveInt = Field(
         9, description="The epochs in which the frames' weight in training rises from 0.05 to 1."
@@ -385,7 +405,9 @@ class CTC(System):
     """Connectionist temporal classification over each word's first pronunciation."""
 
     kind: Literal["ctc"] = "ctc"
-    beam: PositiveInt = Field(16, description="The width of the beam decoder.")
+    beam: PositiveInt = Field(
+        16, description="The number of transcripts that the beam decoder keeps at each step."
+    )
     decoders: ClassVar[tuple[str, ...]] = ("greedy", "beam", *GRAPH_DECODERS)
 
     def topology(self, inventory: Inventory) -> graphs.Topology:
@@ -415,8 +437,14 @@ class Transducer(CTC):
     """The transducer over each word's first pronunciation. It recognises phones, not words."""
 
     kind: Literal["transducer"] = "transducer"  # type: ignore[assignment]
-    beam: PositiveInt = Field(8, description="The width of the beam decoder.")
-    hidden: PositiveInt = Field(64, description="Units in the prediction and joint networks.")
+    beam: PositiveInt = Field(
+        8, description="The number of transcripts that the beam decoder keeps at each step."
+    )
+    hidden: PositiveInt = Field(
+        64,
+        description="The number of units in the transducer's prediction network and in its joint "
+        "network.",
+    )
     decoders: ClassVar[tuple[str, ...]] = ("greedy", "beam")
 
     def size(self, inventory: Inventory) -> int:

@@ -37,7 +37,9 @@ class TaggingConfig(TaskConfig):
     head: Head = CRFHead()
     objective: Objective = Likelihood()
     decoder: str = Field(
-        "viterbi", description="The decoder for selection, metrics.json and `predict`."
+        "viterbi",
+        description="The decoder that chooses the best epoch, is scored in metrics.json, and is "
+        "used by `predict` unless another is named.",
     )
     decoders: dict[str, Decoder] = Field(
         {}, description="Further decoders, each under a name that `decoder` and --decoder can take."

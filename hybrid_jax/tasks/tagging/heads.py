@@ -150,7 +150,11 @@ class CoupledHead(_Head):
     """Two CRFs, one for each of data.label_columns, with a factor between them at each word."""
 
     kind: Literal["coupled"] = "coupled"
-    coupled: bool = Field(True, description="If false, the two chains are independent.")
+    coupled: bool = Field(
+        True,
+        description="Whether a factor joins the two labels of each word. If false, the two chains "
+        "are independent.",
+    )
     iterations: PositiveInt = Field(
         30, description="The rounds of messages that the loopy decoders pass."
     )

@@ -38,9 +38,15 @@ class LabelledData(Sources):
     """Where the data is, and how to read its labels."""
 
     scheme: Literal["auto", "none", Scheme] = Field(
-        "auto", description="The files' tag scheme; none is for labels that do not mark spans."
+        "auto",
+        description="How the files' labels mark spans. auto recognises it from the labels, and "
+        "none is for labels that do not mark spans.",
     )
-    unknown_label: str | None = Field(None, description="A label that stands for any label.")
+    unknown_label: str | None = Field(
+        None,
+        description="A label that marks a token as unlabelled. Training sums over all the labels "
+        "that such a token could have.",
+    )
     label_names: tuple[str, ...] | dict[int, str] = Field(
         (), description="The names of labels that are integers: a list from 0, or {number: name}."
     )

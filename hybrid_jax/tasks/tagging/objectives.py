@@ -90,8 +90,9 @@ class SequenceRisk(Section):
     loss: str = Field(
         "f1",
         pattern=r"^(f1|edit_distance|.+:.+)$",
-        description="f1 (1 - F1 of a sentence's spans), edit_distance, or module:name of your own "
-        "traceable loss(predicted, true) between two arrays of label numbers.",
+        description="The loss whose expectation training lowers: f1 (1 - F1 of a sentence's "
+        "spans), edit_distance, or module:name of your own traceable loss(predicted, true) "
+        "between two arrays of label numbers.",
     )
     candidates: int = Field(
         16,
@@ -119,8 +120,16 @@ class SoftMBR(Section):
 
     kind: Literal["soft_mbr"] = "soft_mbr"
     costs: CostTable = {}  # noqa: RUF012
-    temperature: PositiveFloat = Field(0.5, description="The temperature at the first step.")
-    final_temperature: PositiveFloat = Field(0.1, description="The temperature at the last step.")
+    temperature: PositiveFloat = Field(
+        0.5,
+        description="How soft the decoder's choice is at the first step of training. Lower is "
+        "harder.",
+    )
+    final_temperature: PositiveFloat = Field(
+        0.1,
+        description="How soft the decoder's choice is at the last step of training. Lower is "
+        "harder.",
+    )
 
     def build(self, columns: Columns) -> Loss:
         cost = columns.cost_matrix(self.costs, "objective.costs")

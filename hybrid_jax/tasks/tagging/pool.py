@@ -61,7 +61,11 @@ class Pool(Section):
         description="The features, written as in embedding.templates. By default they are the "
         "words, affixes and shapes in a window, and any of data.feature_columns.",
     )
-    min_count: PositiveInt = Field(1, description="Rarer values of a template count as one.")
+    min_count: PositiveInt = Field(
+        1,
+        description="A template's values that occur fewer times than this in training are merged "
+        "into one.",
+    )
     dropout: Fraction = Field(0.3, description="The share of the features that training hides.")
 
     def features(self, columns: int) -> Sparse:

@@ -25,10 +25,24 @@ from hybrid_jax.training.sections import Section
 class Names(Section):
     """What the arrays are called in the archive."""
 
-    features: str = Field("features", description="[items, ...] or [sequences, T, ...].")
-    labels: str = Field("labels", description="[items] or [sequences, T]: integers or text.")
-    lengths: str = Field("lengths", description="[sequences].")
-    folds: str = Field("folds", description="[sequences]; read only with data.train_folds.")
+    features: str = Field(
+        "features",
+        description="The name of the array of features, which is [items, ...] or [sequences, T, "
+        "...].",
+    )
+    labels: str = Field(
+        "labels",
+        description="The name of the array of labels, as integers or text, which is [items] or "
+        "[sequences, T].",
+    )
+    lengths: str = Field(
+        "lengths", description="The name of the array with the length of each sequence."
+    )
+    folds: str = Field(
+        "folds",
+        description="The name of the array with the fold of each sequence. It is read only if "
+        "data.train_folds is given.",
+    )
 
 
 class ArrayData(LabelledData):
@@ -36,7 +50,9 @@ class ArrayData(LabelledData):
 
     arrays: Names = Names()
     train_folds: tuple[int, ...] = Field(
-        (), description="Train on these folds, and test on the rest unless data.test is given."
+        (),
+        description="Train on the sequences whose number in the array data.arrays.folds is one of "
+        "these. The rest are the test data, unless data.test is given.",
     )
 
 

@@ -57,15 +57,21 @@ class TextFiles(Sources):
         description="The format of the files, by default recognised by the name or the first line. "
         "spans is JSON with spans of characters, and text has a sentence on each line.",
     )
-    encoding: Encoding = Field("utf-8", description="Of the files.")
+    encoding: Encoding = Field("utf-8", description="The text encoding of the data files.")
     header: Literal["auto", "none"] = Field(
-        "auto", description="none says that the first line is a token, whatever it looks like."
+        "auto",
+        description="Whether a file may begin with the names of its columns. auto recognises such "
+        "a header, and none reads the first line as a token, whatever it looks like.",
     )
     word_column: InputColumn | None = Field(
-        None, description="By default the first, FORM, tokens, or the one that a header calls word."
+        None,
+        description="The column of words, by name or by number from 0. By default it is the "
+        "first, FORM in CoNLL-U, tokens in JSON, or the one that a header calls word.",
     )
     feature_columns: tuple[InputColumn, ...] = Field(
-        (), description="Further inputs, such as [1] or [xpos]."
+        (),
+        description="Further columns that the model reads beside the words, by name or by number "
+        "from 0, such as [1] or [xpos].",
     )
     sentence_column: InputColumn | None = Field(
         None, description="In a table, the column whose every new value begins a sentence."
@@ -256,8 +262,9 @@ class TextData(TextFiles, LabelledData):
 
     label_column: Column | None = Field(
         None,
-        description="By default the last, UPOS, labels, or the one that a header calls label or "
-        "tag. In CoNLL-U it may be one entry of a field, such as misc.NER or feats.Case.",
+        description="The column of labels, by name or by number from 0. By default it is the "
+        "last, UPOS in CoNLL-U, labels in JSON, or the one that a header calls label or tag. In "
+        "CoNLL-U it may be one entry of a field, such as misc.NER or feats.Case.",
     )
     label_columns: tuple[Column, Column] | None = Field(
         None,

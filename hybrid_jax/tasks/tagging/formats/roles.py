@@ -27,9 +27,13 @@ _CELL = re.compile(r"(?:\(([^()*]+))?\*(\))?")
 class RoleData(TextData):
     """Bracket columns, as in CoNLL-2005 and PropBank. Columns count from 0."""
 
-    word_column: InputColumn | None = Field(3, description="The words.")
-    first_role_column: NonNegativeInt = Field(8, description="That of the first predicate.")
-    other_columns: NonNegativeInt = Field(0, description="After the roles; CoNLL-2012 has 1.")
+    word_column: InputColumn | None = Field(3, description="The column of words, counting from 0.")
+    first_role_column: NonNegativeInt = Field(
+        8, description="The column with the first predicate's roles, counting from 0."
+    )
+    other_columns: NonNegativeInt = Field(
+        0, description="The number of columns that follow those of the roles. CoNLL-2012 has 1."
+    )
 
     def describe(self, path: Path, labels: Any) -> str:
         return (

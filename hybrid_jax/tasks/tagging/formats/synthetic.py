@@ -123,10 +123,18 @@ def optimum(hmm: HMM, examples: Sequence[Example]) -> dict[str, dict[str, float]
 class SyntheticData(TextData):
     """How much to sample."""
 
-    sentences: PositiveInt = Field(8000, description="For training.")
-    test_sentences: PositiveInt | None = Field(None, description="By default half as many.")
+    sentences: PositiveInt = Field(
+        8000, description="The number of sentences to sample for training."
+    )
+    test_sentences: PositiveInt | None = Field(
+        None,
+        description="The number of sentences to sample for testing. By default it is half of "
+        "data.sentences.",
+    )
     source: TextData | None = Field(
-        None, description="Sample from the HMM that is counted on this training data, by `seed`."
+        None,
+        description="Labelled text on which to count the HMM that the sentences are sampled from. "
+        "`seed` decides the sample.",
     )
 
 

@@ -48,7 +48,9 @@ class TextConfig(TaggingConfig):
     data: TextData = TextData()
     embedding: Annotated[Embedding | Sparse, Field(discriminator="kind")] = Embedding()
     sparse: Pool | None = Field(
-        None, description="A log-linear model beside the network; null leaves the network alone."
+        None,
+        description="A log-linear model whose scores are pooled with the network's. With null, "
+        "the network is used alone.",
     )
 
     tagger: ClassVar[type[Tagger]] = TextTagger

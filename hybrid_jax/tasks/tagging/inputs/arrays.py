@@ -20,8 +20,14 @@ from hybrid_jax.training.sections import Dropout, Section
 class Features(Section):
     """From feature vectors to the encoder's input."""
 
-    standardize: bool = Field(True, description="By the training data's mean and deviation.")
-    dropout: Dropout = Field(0.0, description="On the features.")
+    standardize: bool = Field(
+        True,
+        description="Shift and scale each feature to mean 0 and standard deviation 1 on the "
+        "training data.",
+    )
+    dropout: Dropout = Field(
+        0.0, description="The share of the features that are dropped in training."
+    )
 
 
 class _Dropout(linen.Module):

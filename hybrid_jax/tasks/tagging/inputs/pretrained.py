@@ -35,7 +35,7 @@ _SAMPLE = 2000  # words, by whose mean and deviation frozen vectors are standard
 class Pretrained(Section):
     """A pretrained text encoder. A word's vector is that of its first subword."""
 
-    name: str = Field(description="On the Hugging Face Hub, or a folder.")
+    name: str = Field(description="The encoder's name on the Hugging Face Hub, or its folder.")
     revision: str | None = Field(
         None, description="The branch, tag or commit on the hub. By default, the main branch."
     )
@@ -44,8 +44,14 @@ class Pretrained(Section):
         description="Train the encoder too, at train.pretrained_rate. A run that starts from one "
         "with a frozen encoder may turn this on.",
     )
-    layers: PositiveInt | None = Field(None, description="Keep only the first so many.")
-    averaged: PositiveInt = Field(4, description="The mean of this many last layers is used.")
+    layers: PositiveInt | None = Field(
+        None,
+        description="Keep only the first so many of the encoder's layers. By default all are kept.",
+    )
+    averaged: PositiveInt = Field(
+        4,
+        description="Each vector is the mean of the outputs of the encoder's last so many layers.",
+    )
 
 
 class Contextual:

@@ -59,11 +59,20 @@ class Sparse(Section):
     templates: tuple[Template, ...] = Field(
         TEMPLATES,
         min_length=1,
-        description="Each joins, with spaces, any of word, lower, shape, prefixN, suffixN and "
-        "featureN (from 0) at an [offset]. The empty one is a bias.",
+        description="The templates that make each word's features. A template joins, with spaces, "
+        "any of word, lower, shape, prefixN, suffixN and featureN (from 0), each at an [offset] "
+        "from the word. The empty template is a bias.",
     )
-    min_count: PositiveInt = Field(1, description="Rarer values of a template count as one.")
-    all_pairs: bool = Field(False, description="Also weigh pairs that training never shows.")
+    min_count: PositiveInt = Field(
+        1,
+        description="A template's values that occur fewer times than this in training are merged "
+        "into one.",
+    )
+    all_pairs: bool = Field(
+        False,
+        description="Give a weight to every pair of a feature and a label, even one that the "
+        "training data never shows.",
+    )
 
 
 def _shape(word: str) -> str:

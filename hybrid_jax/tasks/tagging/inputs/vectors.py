@@ -18,12 +18,23 @@ logger = logging.getLogger(__name__)
 class Vectors(Section):
     """Word vectors. Frozen ones stand beside the learned embedding, and the run keeps them all."""
 
-    path: Location = Field(description="A file in GloVe's format, or word2vec's as text or binary.")
-    fine_tune: bool = Field(
-        False, description="Start the learned embedding from them; embedding.size must match."
+    path: Location = Field(
+        description="The file of word vectors, in GloVe's format or in word2vec's text or binary "
+        "format."
     )
-    max_words: PositiveInt | None = Field(None, description="Read only the first so many.")
-    encoding: Encoding = Field("utf-8", description="Of the file.")
+    fine_tune: bool = Field(
+        False,
+        description="Start the learned embedding from the vectors and train it, instead of "
+        "keeping them frozen. embedding.size must equal their length.",
+    )
+    max_words: PositiveInt | None = Field(
+        None,
+        description="Read only the first so many words of the vectors' file. By default all are "
+        "read.",
+    )
+    encoding: Encoding = Field(
+        "utf-8", description="The text encoding of the words in the vectors' file."
+    )
 
 
 class WordVectors:

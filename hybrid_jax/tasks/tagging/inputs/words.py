@@ -31,11 +31,15 @@ _UNKNOWN, _BEGIN, _END, _FIRST_CHARACTER = 1, 2, 3, 4  # character 0 is padding
 class Characters(Section):
     """The CNN over each word's characters."""
 
-    size: PositiveInt = Field(32, description="Of a character's embedding.")
-    filters: PositiveInt = Field(64, description="Of the convolution.")
-    width: PositiveInt = Field(3, description="Characters in a filter.")
+    size: PositiveInt = Field(32, description="The length of each character's embedding.")
+    filters: PositiveInt = Field(
+        64, description="The number of filters in the convolution over a word's characters."
+    )
+    width: PositiveInt = Field(3, description="The number of characters that each filter covers.")
     max_length: int = Field(
-        12, ge=2, description="Of a longer word, it reads this much of the two ends."
+        12,
+        ge=2,
+        description="The most characters that are read of a word. A longer word loses its middle.",
     )
 
 
@@ -43,11 +47,21 @@ class Embedding(Section):
     """From tokens to vectors."""
 
     kind: Literal["dense"] = "dense"
-    size: int = Field(64, ge=0, description="Of a word's embedding; 0 turns it off.")
-    lowercase: bool = Field(
-        True, description="For the word's embedding; its characters keep their case."
+    size: int = Field(
+        64,
+        ge=0,
+        description="The length of each word's learned embedding. With 0, words have none.",
     )
-    min_count: PositiveInt = Field(2, description="Rarer words share the unknown word's embedding.")
+    lowercase: bool = Field(
+        True,
+        description="Put each word in lower case before its embedding is looked up. The network "
+        "over its characters still sees the case.",
+    )
+    min_count: PositiveInt = Field(
+        2,
+        description="Words that occur fewer times than this in training share the unknown word's "
+        "embedding.",
+    )
     affixes: Annotated[int, ADJUSTABLE] = Field(
         0,
         ge=0,
@@ -55,16 +69,31 @@ class Embedding(Section):
         description="Add to a word's embedding those of its shape, and of its prefixes and "
         "suffixes of up to so many characters. A run that starts from another keeps that run's.",
     )
-    characters: Characters | None = Field(Characters(), description="null turns it off.")
-    vectors: Vectors | None = Field(None, description="Pretrained word vectors.")
-    pretrained: Pretrained | None = Field(None, description="A pretrained encoder.")
+    characters: Characters | None = Field(
+        Characters(), description="The CNN over each word's characters. With null, there is none."
+    )
+    vectors: Vectors | None = Field(
+        None,
+        description="Pretrained word vectors to use, such as GloVe's. By default there are none.",
+    )
+    pretrained: Pretrained | None = Field(
+        None,
+        description="A pretrained text encoder to use, such as BERT. By default there is none.",
+    )
     feature_size: PositiveInt = Field(
-        24, description="Of each feature's embedding; 48 with data.feature_columns."
+        24,
+        description="The length of the embedding of each of a word's features. With "
+        "data.feature_columns, the default is 48.",
     )
     word_dropout: Dropout = Field(
-        0.05, description="Words made unknown in training; 0.25 with data.feature_columns."
+        0.05,
+        description="The share of words that training replaces by the unknown word. With "
+        "data.feature_columns, the default is 0.25.",
     )
-    dropout: Dropout = Field(0.45, description="On the token's whole vector.")
+    dropout: Dropout = Field(
+        0.45,
+        description="The share of the numbers in each token's vector that are dropped in training.",
+    )
 
 
 def _frequent(items: Iterable[str], least: int) -> list[str]:
