@@ -16,6 +16,8 @@ from hybrid_jax.structures import checks, queries
 from hybrid_jax.structures.factor_graph import FactorGraph, Factors
 from hybrid_jax.structures.logspace import log, zero_forbidden
 
+_LEAST_SUM = 1e-30  # of the features, so that GIS does not divide by 0 if all of them are 0
+
 
 @jax.tree_util.register_pytree_node_class
 class LogLinear:
@@ -130,7 +132,7 @@ def gis(
     if not all(((x >= 0) & (x < np.inf)).all() for x in map(np.asarray, jax.tree.leaves(model))):
         raise ValueError("gis needs finite features of 0 or more. fit_loglinear takes any sign.")
     everything = model.graph(weights + 1)
-    most = max(float(queries.score(everything, queries.argmax(everything)).max()), 1e-30)
+    most = max(float(queries.score(everything, queries.argmax(everything)).max()), _LEAST_SUM)
 
     @jax.jit
     def scale(weights: Array, observed: Array, expected: Array) -> Array:
@@ -181,6 +183,12 @@ def fit_loglinear(
         penalty = l2 * (weights**2).sum() / len(labels)
         return penalty - queries.log_prob(model.graph(weights), labels).mean()
 
-    options: dict[str, Any] = {"iterations": iterations, "tolerance": tolerance}
-    weights, values = minimize(loss, model.zeros(), optimizer, args=(model, labels), **options)
+    weights, values = minimize(
+        loss,
+        model.zeros(),
+        optimizer,
+        args=(model, labels),
+        iterations=iterations,
+        tolerance=tolerance,
+    )
     return WeightFit(weights, -values)

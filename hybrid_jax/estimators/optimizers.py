@@ -11,12 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 from numpy.typing import NDArray
 
-Objective = Callable[[Any], Float[Array, ""]]
+Objective = Callable[[PyTree], Float[Array, ""]]
 
 MAX_NEWTON_PARAMETERS = 5000
+_LINE_SEARCH_STEPS = 20
+_HESSIAN_ROWS = 16  # that are computed at once
+_EIGENVALUE_ROUNDINGS = 100  # an eigenvalue's error, in roundings of the largest
+_SOLVER_TOLERANCE = 0.01  # conjugate gradients stop at a residual of this share of the gradient
 
 
 class Minimum(NamedTuple):
@@ -27,11 +31,13 @@ class Minimum(NamedTuple):
         values: The objective at the start and after each step.
     """
 
-    params: Any
+    params: PyTree
     values: NDArray[np.float64]
 
 
-def _second_order(solve: Callable[[Callable[[Array], Array], Array], Array]) -> Any:
+def _second_order(
+    solve: Callable[[Callable[[Array], Array], Array], Array],
+) -> optax.GradientTransformation:
     """Steps along -solve(product with the Hessian, gradient), as far as a line search says."""
 
     def update(
@@ -45,7 +51,7 @@ def _second_order(solve: Callable[[Callable[[Array], Array], Array], Array]) -> 
         return restore(-jnp.where(jnp.vdot(step, slope) > 0, step, slope)), state
 
     direction = optax.GradientTransformationExtraArgs(lambda _: optax.EmptyState(), update)
-    search = optax.scale_by_zoom_linesearch(20, initial_guess_strategy="one")
+    search = optax.scale_by_zoom_linesearch(_LINE_SEARCH_STEPS, initial_guess_strategy="one")
     return optax.chain(direction, search)
 
 
@@ -70,9 +76,11 @@ def newton(damping: float = 0.01) -> optax.GradientTransformation:
                 f"Newton's method takes up to {MAX_NEWTON_PARAMETERS:,} parameters, not "
                 f"{len(slope):,}. Use conjugate_gradient or lbfgs."
             )
-        hessian = jax.lax.map(product, jnp.eye(len(slope), dtype=slope.dtype), batch_size=16)
+        hessian = jax.lax.map(
+            product, jnp.eye(len(slope), dtype=slope.dtype), batch_size=_HESSIAN_ROWS
+        )
         curvatures, axes = jnp.linalg.eigh(hessian)
-        rounding = 100 * jnp.finfo(slope.dtype).eps * abs(curvatures).max()
+        rounding = _EIGENVALUE_ROUNDINGS * jnp.finfo(slope.dtype).eps * abs(curvatures).max()
         along = jnp.matmul(slope, axes, precision="highest")
         along /= abs(curvatures) + damping * jnp.linalg.norm(slope) + rounding
         return jnp.matmul(axes, along, precision="highest")
@@ -97,7 +105,7 @@ def conjugate_gradient(products: int = 30, damping: float = 0.01) -> optax.Gradi
     def solve(product: Callable[[Array], Array], slope: Array) -> Array:
         ridge = damping * jnp.linalg.norm(slope)
         return jax.scipy.sparse.linalg.cg(
-            lambda v: product(v) + ridge * v, slope, tol=0.01, maxiter=products
+            lambda v: product(v) + ridge * v, slope, tol=_SOLVER_TOLERANCE, maxiter=products
         )[0]
 
     return _second_order(solve)
@@ -138,8 +146,11 @@ sgd, adam = optax.sgd, optax.adam
 
 
 def descend(
-    objective: Objective, optimizer: optax.GradientTransformation, params: Any, state: Any
-) -> tuple[Any, Any, Array, Array]:
+    objective: Objective,
+    optimizer: optax.GradientTransformation,
+    params: PyTree,
+    state: optax.OptState,
+) -> tuple[PyTree, optax.OptState, Array, Array]:
     """One step: the next parameters and state, and the value and gradient norm before it."""
     if optax.tree.get(state, "grad") is not None:  # a line search ended here, and kept both
         value, gradient = optax.value_and_grad_from_state(objective)(params, state=state)
@@ -151,17 +162,17 @@ def descend(
     return optax.apply_updates(params, changes), state, value, optax.tree.norm(gradient)
 
 
-def start(optimizer: optax.GradientTransformation, params: Any) -> Any:
+def start(optimizer: optax.GradientTransformation, params: PyTree) -> optax.OptState:
     """The optimiser's first state, with the types of every later one so that it compiles once."""
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), optimizer.init(params))
 
 
 def minimize(
     objective: Callable[..., Float[Array, ""]],
-    params: Any,
+    params: PyTree,
     optimizer: optax.GradientTransformation | None = None,
     *,
-    args: tuple[Any, ...] = (),
+    args: tuple[PyTree, ...] = (),
     iterations: int = 200,
     tolerance: float = 1e-4,
 ) -> Minimum:

@@ -39,33 +39,34 @@ def checked(
     label_lengths: ArrayLike,
     blank: int,
 ) -> tuple[Array, Array, Array, Bool[Array, " batch"]]:
-    """For logits of (batch, frames, symbols): the three as arrays, and which examples are wrong."""
+    """The frames' lengths, the labels and their lengths as arrays, and which examples are wrong.
+
+    `shape` is (batch, frames, symbols).
+    """
     batch, frames, symbols = shape
     if not -symbols <= blank < symbols:
         raise ValueError(f"blank is {blank}, but the logits have {symbols} symbols.")
     labels = checks.as_integers("labels", labels)
-    sizes = (
-        checks.as_integers("logit_lengths", logit_lengths),
-        checks.as_integers("label_lengths", label_lengths),
-    )
+    lengths = checks.as_integers("logit_lengths", logit_lengths)
+    sizes = checks.as_integers("label_lengths", label_lengths)
     wanted = {
         "logit_lengths": (batch,),
         "label_lengths": (batch,),
         "labels": (batch, *labels.shape[-1:]),
     }
-    for (name, fits), array in zip(wanted.items(), (*sizes, labels), strict=True):
+    for (name, fits), array in zip(wanted.items(), (lengths, sizes, labels), strict=True):
         if array.shape != fits:
             raise ValueError(f"{name} has shape {array.shape}, which does not fit {fits}.")
-    kept = jnp.arange(labels.shape[1])[None] < sizes[1][:, None]
+    kept = jnp.arange(labels.shape[1])[None] < sizes[:, None]
     outside = (labels < 0) | (labels >= symbols) | (labels == blank % symbols)
     wrong = (kept & outside).any(1)
-    for size, most in zip(sizes, (frames, labels.shape[1]), strict=True):
-        wrong |= (size < 0) | (size > most)
+    wrong |= (lengths < 0) | (lengths > frames) | (sizes < 0) | (sizes > labels.shape[1])
     labels = jnp.where(kept & ~outside, labels, blank % symbols)
-    return jnp.clip(sizes[0], 0, frames), labels, sizes[1], wrong
+    return jnp.clip(lengths, 0, frames), labels, sizes, wrong
 
 
 def logits_of(logits: ArrayLike, layout: str) -> Array:
+    """The logits as floats, with as many axes as `layout` names."""
     (logits,) = checks.as_floats(logits)
     if logits.ndim != layout.count(",") + 1:
         raise ValueError(f"logits has shape {logits.shape}, which does not fit ({layout}).")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from hybrid_jax.structures import checks
 from hybrid_jax.structures.arrays import shifted
@@ -36,7 +36,7 @@ class Transcript(NamedTuple):
         return (self.labels >= 0).sum(-1)
 
 
-def _empty(width: int, size: int, dtype: Any, invalid: Array) -> tuple[Transcript, Array]:
+def _empty(width: int, size: int, dtype: jnp.dtype, invalid: Array) -> tuple[Transcript, Array]:
     """A beam that holds only the empty transcript (or nothing, if `invalid`), and its scores."""
     scores = jnp.where((jnp.arange(width) == 0) & ~invalid, 0, -jnp.inf).astype(dtype)
     # Made like the scores, so that a `vmap` over a sharded batch shards the beam from the start.
@@ -164,18 +164,18 @@ def ctc_beam(
 
 
 class _Search(NamedTuple):
-    steps: Any  # blanks and labels so far, the same for the whole beam
+    steps: int | Array  # blanks and labels so far, the same for the whole beam
     beam: Transcript
     scores: Array
-    states: Any
+    states: PyTree
     best: Transcript  # of those that have reached the last frame
     best_score: Array
 
 
 def transducer_beam(
-    joint: Callable[[Array, Any], Float[Array, " symbols"]],
-    advance: Callable[[Any, Int[Array, ""]], Any],
-    state: Any,
+    joint: Callable[[Array, PyTree], Float[Array, " symbols"]],
+    advance: Callable[[PyTree, Int[Array, ""]], PyTree],
+    state: PyTree,
     encoded: Float[Array, "frames features"],
     length: ArrayLike,
     width: int = 8,
@@ -221,7 +221,7 @@ def transducer_beam(
             beam, waiting, extended, frames.astype(jnp.int32), blank
         )
 
-        def follow(state: Any, label: Array) -> Any:
+        def follow(state: PyTree, label: Array) -> PyTree:
             return jax.tree.map(partial(jnp.where, label == blank), state, advance(state, label))
 
         states = jax.vmap(follow)(jax.tree.map(lambda x: x[parent], states), label)

@@ -11,6 +11,7 @@ from hybrid_jax.errors import choices
 from hybrid_jax.mbr.sequence_losses import edit_distance
 
 Candidate = TypeVar("Candidate")
+Truth = TypeVar("Truth")
 
 _LARGEST_TABLE = 2**24  # of distances that are held at once
 
@@ -45,9 +46,9 @@ def word_error(predicted: str | Sequence[Hashable], true: str | Sequence[Hashabl
 
 def choose(
     candidates: Iterable[Candidate],
-    loss: Callable[[Candidate, Any], float] | str,
+    loss: Callable[[Candidate, Truth], float] | str,
     weights: ArrayLike | None = None,
-    evidence: Iterable[Any] | None = None,
+    evidence: Iterable[Truth] | None = None,
 ) -> Choice:
     """The candidate whose mean loss against the evidence is least.
 

@@ -75,17 +75,16 @@ def _factor_gains(
         raise ValueError(f"factor_losses needs a table or None for each of {len(groups)} groups.")
     gains = []
     for number, (marginals, loss) in enumerate(zip(groups, losses, strict=True)):
+        if loss is None:
+            gains.append(jnp.zeros((), structure.dtype))
+            continue
         states = marginals.shape[len(structure.shape) - 1 :]
-        table = jnp.zeros(()) if loss is None else jnp.asarray(loss)
-        if loss is not None and table.shape != states * 2:
+        table = jnp.asarray(loss).astype(structure.dtype)
+        if table.shape != states * 2:
             name = name if factor_losses is None else f"factor_losses[{number}]"
             raise ValueError(f"{name} has shape {table.shape}, which does not fit {states * 2}.")
-        true, table = list(range(-len(states), 0)), table.astype(structure.dtype)
-        gains.append(
-            table
-            if loss is None
-            else -jnp.tensordot(marginals, table, (true, true), precision="highest")
-        )
+        true = list(range(-len(states), 0))
+        gains.append(-jnp.tensordot(marginals, table, (true, true), precision="highest"))
     return gains
 
 

@@ -71,7 +71,8 @@ def _states(
     """Viterbi over the states of `ctc_graph`, of which ties go to the lowest.
 
     Blanks and labels are two arrays, so that a step is a few maxima over neighbouring entries. One
-    byte says from how far back both the blank before a label and the label itself were reached.
+    byte says from how far back both the blank before a label and the label itself were reached:
+    its lowest bit is the blank's step, and the others are the label's.
     """
     example, frames = jnp.arange(len(scores)), jnp.arange(scores.shape[1])
     labels = jnp.pad(labels, ((0, 0), (0, 1)), constant_values=blank)
@@ -82,12 +83,13 @@ def _states(
         (gap, label), now = alpha, kernels.entry(scores, frame, 1)[:, 0]
         previous = shifted(label, -1, 1, -jnp.inf)
         before = kernels.larger(previous + skips, gap)
-        steps = jnp.where(before < label, 0, jnp.where(previous + skips < gap, 2, 4))
+        label_step = jnp.where(before < label, 0, jnp.where(previous + skips < gap, 1, 2))
+        gap_step = jnp.where(previous >= gap, 1, 0)
         goes_on = (frame < lengths)[:, None]
         new_gap = kernels.larger(previous, gap) + now[:, blank, None]
         new_label = kernels.larger(before, label) + pick(now, example[:, None], labels)
         alpha = jnp.where(goes_on, new_gap, gap), jnp.where(goes_on, new_label, label)
-        return alpha, (steps + (previous >= gap)).astype(jnp.uint8)
+        return alpha, (2 * label_step + gap_step).astype(jnp.uint8)
 
     def back(state: Array, frame: Array) -> tuple[Array, Array]:
         choice = pick(choices, frame[None], example, state >> 1).astype(state.dtype)
@@ -97,5 +99,6 @@ def _states(
     start = jnp.where(jnp.arange(labels.shape[1])[None] == 0, 0, never)
     (gap, label), choices = jax.lax.scan(forward, (start, never), frames)
     gap, label = pick(gap, example, sizes), pick(shifted(label, -1, 1, -jnp.inf), example, sizes)
-    _, states = jax.lax.scan(back, 2 * sizes - (label >= gap) * (sizes > 0), frames, reverse=True)
+    last = jnp.where((label >= gap) & (sizes > 0), 2 * sizes - 1, 2 * sizes)
+    _, states = jax.lax.scan(back, last, frames, reverse=True)
     return jnp.where(jnp.maximum(gap, label)[:, None] > -jnp.inf, states.T, -1)

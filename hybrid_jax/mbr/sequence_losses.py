@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from hybrid_jax.schemes import TagSet
+from hybrid_jax.structures import checks
 from hybrid_jax.structures.arrays import shifted
 from hybrid_jax.structures.logspace import spoil
 
@@ -68,8 +69,7 @@ def sentence_f1(tags: TagSet) -> Callable[[Array, Array], Float[Array, ""]]:
     >>> round(float(loss(jnp.array([1, 2, 0, 0]), jnp.array([1, 2, 0, 1]))), 3)
     0.333
     """
-    if not tags.span_types:
-        raise ValueError("tags has no span types: give it a scheme.")
+    checks.has_spans(tags)
 
     def codes(labels: Array) -> Array:
         """At each span's last position, a positive number for its start and type; else 0."""

@@ -12,6 +12,8 @@ from hybrid_jax.structures.protocol import Structure
 from hybrid_jax.structures.queries import span_marginals, support
 from hybrid_jax.structures.semi_markov import SemiMarkov
 
+_BEGINS, _CONTINUES = 2, 3  # a span, as the labels of a `SemiMarkov` whose type 0 is outside
+
 
 @public("batch positions", static=["tags", "max_length"])
 def spans(
@@ -81,7 +83,8 @@ def best_spans(
 
     # A `SemiMarkov`'s label is twice the type, plus 1 where the token continues a span.
     kind, following = chosen // 2, shifted(chosen, 1, -1)
-    role = kind == shifted(kind, -1, 0), chosen % 2 == 0, (following < 0) | (following % 2 == 0)
+    is_first, is_last = chosen % 2 == 0, (following < 0) | (following % 2 == 0)
+    role = kind == shifted(kind, -1, 0), is_first, is_last
     wanted = jnp.asarray(tags.by_role)[(kind, *(flag.astype(jnp.int32) for flag in role))]
     place = jnp.maximum(jnp.cumsum(kept, -1) - 1, 0)  # of each position among the kept ones
     matches = jax.nn.one_hot(jnp.take_along_axis(wanted, place, -1), len(tags))
@@ -102,9 +105,9 @@ def _segmentation(marginals: Array, threshold: Array, lengths: Array, gaps: bool
     chosen = SemiMarkov(gains, jnp.zeros((2, 2)), lengths=lengths).argmax()
 
     axis, position = chosen.ndim - 1, with_rank(jnp.arange(positions), chosen.ndim)
-    first = jax.lax.cummax(jnp.where(chosen == 3, 0, position), axis)
-    last = jnp.where(shifted(chosen, 1, -1) == 3, positions, position)
+    first = jax.lax.cummax(jnp.where(chosen == _CONTINUES, 0, position), axis)
+    last = jnp.where(shifted(chosen, 1, -1) == _CONTINUES, positions, position)
     extent = jax.lax.cummin(last, axis, reverse=True) - position
     there = jnp.take_along_axis(marginals, extent[..., None, None], -2, mode="clip")[..., 0, :]
     types = jnp.take_along_axis(jax.lax.argmax(there, axis + 1, jnp.int32), first, -1)
-    return jnp.where(chosen >= 2, chosen + 2 * types, chosen)
+    return jnp.where(chosen >= _BEGINS, chosen + 2 * types, chosen)

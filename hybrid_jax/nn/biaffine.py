@@ -13,6 +13,7 @@ from hybrid_jax.structures.trees import LabelledTree
 
 _zeros = nn.initializers.zeros_init()
 _DISTANCES = (1, 2, 3, 4, 5, 7, 10, 15, 25)  # where each range of an arc's length begins
+_LEAK = 0.1  # the slope of the units' leaky ReLU below 0
 
 
 def unpack_arcs(x: Array, starts: Int[Array, " sentences"] | None) -> Array:
@@ -30,7 +31,7 @@ def _by_distance(words: int) -> Float[Array, "words heads ranges"]:
     """Each arc's direction and range of length, one-hot. An arc from the root has neither."""
     offsets = jnp.arange(1, words + 1)[None] - jnp.arange(1, words + 1)[:, None]
     ranges = (abs(offsets)[..., None] >= np.array(_DISTANCES)[None, None]).sum(-1) - 1
-    table = jax.nn.one_hot(2 * ranges + (offsets > 0), 2 * len(_DISTANCES))
+    table = jax.nn.one_hot(2 * ranges + jnp.where(offsets > 0, 1, 0), 2 * len(_DISTANCES))
     return jnp.pad(table, [(0, 0), (1, 0), (0, 0)])
 
 
@@ -44,7 +45,7 @@ class BiaffineHead(nn.Module):
         relations: how many there are; 1 for unlabelled trees.
         arc_size: the units in which a word is a head or a dependent, for scoring arcs.
         relation_size: the same for scoring relations.
-        dropout: on those units.
+        dropout: the share of those units that are dropped in training.
         projective: whether to allow only trees in which no arcs cross.
         single_root: whether exactly one word has the root as its head.
         of_root: the relations that an arc from the root may have; by default all.
@@ -119,7 +120,7 @@ class BiaffineHead(nn.Module):
 
     def _roles(self, name: str, features: Array, size: int, train: bool) -> tuple[Array, Array]:
         """Each word as a dependent; and the root, then each word, as a head. Each ends in a 1."""
-        units = nn.leaky_relu(dense(2 * size, f"{name}_units")(features), 0.1)
+        units = nn.leaky_relu(dense(2 * size, f"{name}_units")(features), _LEAK)
         dependent, head = jnp.split(dropout(self, units, self.dropout, train), 2, -1)
         root = self.param(f"{name}_root", nn.initializers.uniform(1.0), (size,))
         head = jnp.concatenate([jnp.broadcast_to(root, (len(head), 1, size)), head], 1)

@@ -10,13 +10,15 @@ from jaxtyping import Array, Float, Shaped
 from hybrid_jax.nn.layers import dense, dropout, without_padding
 from hybrid_jax.structures.arrays import shifted, with_rank
 
+_OUT_OF_FOCUS = -8.0  # a filter's first bias at every distance but its favourite
+
 
 def windows(
     x: Float[Array, "*rows positions features"],
     segments: Shaped[Array, "*rows positions"],
     width: int,
     dilation: int = 1,
-) -> Float[Array, "*rows positions width*features"]:
+) -> Float[Array, "*rows positions {width}*features"]:
     """Each position's neighbours side by side, with zeros for those outside its own sequence.
 
     A convolution is this and one matrix product.
@@ -132,7 +134,7 @@ def _focused(key: Array, shape: tuple[int, int]) -> Array:
     """Each filter starts with one distance, mostly a near one, well ahead of the others."""
     offsets = jnp.arange(shape[0]) - shape[0] // 2
     favourite = jnp.round(jax.random.laplace(key, (1, shape[1]))).clip(offsets[0], offsets[-1])
-    return jnp.where(offsets[:, None] == favourite, 0.0, -8.0)
+    return jnp.where(offsets[:, None] == favourite, 0.0, _OUT_OF_FOCUS)
 
 
 class CNN(nn.Module):

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 AXIS = "parts"  # of the devices that share a batch
+_BYTE_VALUES = 256
 
 # Uniform rather than Flax's truncated normal, which takes several times as long to compile.
 fan_in_uniform = nn.initializers.lecun_uniform()
@@ -56,11 +57,11 @@ def row_keys(key: Array, rows: int) -> Array:
 
 
 def dropout(module: nn.Module, x: Array, rate: float, train: bool, rows: int = 0) -> Array:
-    """Dropout on a byte of randomness per entry, a quarter of the usual; rates go by 1/256.
+    """Dropout that draws one random byte for each entry, where Flax's draws four.
 
-    `rows` is the axis of the batch.
+    So the rate is rounded to a multiple of 1/256. `rows` is the axis of the batch.
     """
-    cut = min(round(rate * 256), 255)
+    cut = min(round(rate * _BYTE_VALUES), _BYTE_VALUES - 1)
     if not train or cut == 0 or x.size == 0:
         return x
     shape = jnp.moveaxis(x, rows, 0).shape
@@ -68,7 +69,7 @@ def dropout(module: nn.Module, x: Array, rate: float, train: bool, rows: int = 0
     words = jax.vmap(lambda key: jax.random.bits(key, ((size + 3) // 4,), jnp.uint32))(keys)
     noise = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(shape[0], -1)[:, :size]
     noise = jnp.moveaxis(noise.reshape(shape), 0, rows)
-    return jnp.where(noise >= cut, x * (256 / (256 - cut)), 0)
+    return jnp.where(noise >= cut, x * (_BYTE_VALUES / (_BYTE_VALUES - cut)), 0)
 
 
 def sum_of_rows(
@@ -95,4 +96,4 @@ def uniform(key: Array, shape: tuple[int, ...]) -> Array:
 
 def without_padding(x: Array, segments: Array) -> Array:
     """[..., positions, features] with zeros at the padding, whatever was there."""
-    return jnp.where((segments != 0)[..., None], x, 0)
+    return jnp.where(segments.astype(bool)[..., None], x, 0)

@@ -20,7 +20,7 @@ def _rotated(
     """Each pair of numbers, turned by an angle that grows with the position (Su et al. 2021)."""
     size = x.shape[-1]
     rates = (base ** -(np.arange(0, size, 2) / size)).astype(np.float32)
-    angles = positions[..., None, None] * rates[None, None, None]
+    angles = positions.astype(rates.dtype)[..., None, None] * rates[None, None, None]
     cos, sin = jnp.cos(angles), jnp.sin(angles)
     first, second = jnp.split(x, 2, -1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1)

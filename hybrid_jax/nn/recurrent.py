@@ -141,9 +141,8 @@ def _recur_backward(cell: Cell, backend: str, kept: Any, d_outputs: list[Array])
         )
         d_x += d_gates @ weights[way].kernel.T
         d_weights.append(_Weights(kernel, bias[0], recurrent))
-    return *jax.tree.map(
-        lambda d, given: d.astype(given.dtype), (d_x, d_weights), (x, weights)
-    ), None
+    gradients = jax.tree.map(lambda d, given: d.astype(given.dtype), (d_x, d_weights), (x, weights))
+    return *gradients, None
 
 
 _recur.defvjp(_recur_forward, _recur_backward)
@@ -181,7 +180,7 @@ class RNN(nn.Module):
         segments: Shaped[Array, "*rows positions"],
         *,
         train: bool = False,
-    ) -> Float[Array, "*rows positions directions*hidden"]:
+    ) -> Float[Array, "*rows positions outputs"]:
         shape, width = segments.shape, len(self.slopes) * self.hidden
         slopes = np.repeat(np.array(self.slopes, np.float32), self.hidden)[None]
         x = without_padding(x, segments).reshape(-1, *x.shape[-2:]).swapaxes(0, 1)
@@ -196,7 +195,7 @@ class RNN(nn.Module):
                     f"{name}_recurrent", fan_in_uniform, (self.hidden, width), jnp.float32
                 )
                 weights.append(_Weights(kernel * slopes, bias * slopes[0], recurrent * slopes))
-                continues.append((shifted(ids, 1 if reverse else -1, 0) == ids) & (ids != 0))
+                continues.append((shifted(ids, 1 if reverse else -1, 0) == ids) & ids.astype(bool))
             outputs = _recur(type(self).cell, backend, x, weights, continues)
             x = dropout(self, jnp.concatenate(outputs, -1), self.dropout, train, rows=1)
         return without_padding(x.swapaxes(0, 1).reshape(*shape, -1), segments)

@@ -1,5 +1,6 @@
 """Modules for speech: a GMM over a network's outputs, and the transducer's two small networks."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -10,6 +11,8 @@ from jaxtyping import Array, Float, Int
 from hybrid_jax import losses, mbr
 from hybrid_jax.nn.layers import fan_in_uniform
 from hybrid_jax.structures.emissions import GaussianMixture
+
+_FIRST_MEANS = 0.3  # the means start at random up to this, so that the components differ
 
 
 class GMMEmissions(nn.Module):
@@ -34,19 +37,19 @@ class GMMEmissions(nn.Module):
         shape, zeros = (self.states, self.components, x.shape[-1]), nn.initializers.zeros_init()
         params = {
             "log_weights": self.param("log_weights", zeros, shape[:2]),
-            "means": self.param("means", nn.initializers.uniform(0.3), shape),
+            "means": self.param("means", nn.initializers.uniform(_FIRST_MEANS), shape),
             "log_variances": self.param("log_variances", zeros, shape),
         }
         return self.mixture(params).log_prob(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
 
     @staticmethod
-    def mixture(params: Any) -> GaussianMixture:
+    def mixture(params: Mapping[str, Array]) -> GaussianMixture:
         """The parameters as emissions, for EM."""
         weights = jax.nn.softmax(params["log_weights"])
         return GaussianMixture(weights, params["means"], jnp.exp(params["log_variances"]))
 
     @staticmethod
-    def parameters(mixture: GaussianMixture) -> Any:
+    def parameters(mixture: GaussianMixture) -> dict[str, Array]:
         """The inverse of `mixture`."""
         weights, means, variances = mixture
         return {

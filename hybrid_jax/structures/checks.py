@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool
 
+from hybrid_jax.schemes import TagSet
 from hybrid_jax.structures.arrays import with_rank
 from hybrid_jax.structures.logspace import spoil
 
@@ -101,6 +102,12 @@ def as_scalar(name: str, value: ArrayLike, dtype: jnp.dtype) -> Array:
     return jnp.asarray(value).astype(dtype)
 
 
+def has_spans(tags: TagSet) -> None:
+    """Refuse labels that do not mark spans."""
+    if not tags.span_types:
+        raise ValueError("tags has no span types: give it a scheme.")
+
+
 def at_least_one(name: str, count: int) -> None:
     """Refuse a count of samples or candidates that is not positive."""
     if count < 1:
@@ -126,11 +133,9 @@ def apply_lengths(
         if (outside := lengths[(lengths < 0) | (lengths > size)]).size:
             raise ValueError(f"lengths must lie in 0..{size}, but one is {outside[0]}.")
     positions = np.arange(size, dtype=np.int32)[(None,) * lengths.ndim]
-    return (
-        batch,
-        potentials,
-        as_array((lengths[..., None] > positions) | (lengths[..., None] < 0)),
-    )
+    # A negative length keeps every position, so that its NaN is not masked away.
+    kept = (lengths[..., None] > positions) | (lengths[..., None] < 0)
+    return batch, potentials, as_array(kept)
 
 
 def mask_as_lengths(mask: ArrayLike) -> Array:

@@ -29,7 +29,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 TESTED_RELEASES = ("0.10.2", "0.12.2")
 
 _LANES = 8  # the float32 numbers in one of XLA's SIMD vectors
-_SHORTEST_LOOP = 32
+_SHORTEST_LOOP = 32  # entries; LLVM does not vectorise a shorter loop
 
 # What a kernel is known to be able to hold. A loop with anything else stays a plain one.
 _OPERATIONS = frozenset(

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from hybrid_jax.structures.arrays import with_rank
 
 Axes = int | tuple[int, ...]
+_CACHED_ENTRIES = 2**18  # in the tables of the examples that are taken together
 
 
 @jax.custom_jvp
@@ -148,7 +149,8 @@ def in_blocks(function: Callable[..., Array], *arrays: Array) -> Array:
 
     Each array has a leading batch axis, of size 1 where it is shared. The last is the table.
     """
-    batch, block = max(map(len, arrays)), max(2**18 // math.prod(arrays[-1].shape[1:]), 1)
+    batch = max(map(len, arrays))
+    block = max(_CACHED_ENTRIES // math.prod(arrays[-1].shape[1:]), 1)
     if batch <= block:
         return function(*arrays)
 

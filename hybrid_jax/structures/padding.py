@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from hybrid_jax.structures.protocol import Structure
 
@@ -42,7 +42,8 @@ def rounded(sizes: Sizes, entries: int) -> Sizes:
     """Powers of two for a call on this few entries, and otherwise four sizes for each doubling."""
 
     def up(size: int) -> int:
-        step = 1 << max((size - 1).bit_length() - (0 if entries <= _SMALL else 3), 0)
+        leading_bits = 0 if entries <= _SMALL else 3  # of the size, which are not rounded away
+        step = 1 << max((size - 1).bit_length() - leading_bits, 0)
         return -(-size // step) * step
 
     return {name: up(n if name == "batch" else max(n, _SHORTEST)) for name, n in sizes.items()}
@@ -122,7 +123,7 @@ def pad(
     return padded
 
 
-def keep_out_of_range(lengths: Any, size: int) -> Array:
+def keep_out_of_range(lengths: ArrayLike, size: int) -> Array:
     """Lengths past `size` would be in range after padding, so they are made negative."""
     lengths = np.asarray(lengths)
     if not np.issubdtype(lengths.dtype, np.integer):

@@ -19,6 +19,10 @@ from hybrid_jax.structures.logspace import (
     zero_forbidden,
 )
 
+_FEW_TERMS = 4096  # below which a matrix product and its check cost more than a sum on logs
+_SHORT_AXIS = 8  # below which a sum is faster when it is written out
+_MILD_POWER = 0.6  # a mild weight is above the smallest normal float to this power
+
 
 class Scaled(NamedTuple):
     """Logs, and the same as exp(shift) * weights. Make it outside a loop that reuses it."""
@@ -35,7 +39,7 @@ class Scaled(NamedTuple):
 
     def mild(self) -> Array:
         """Whether no weight is near underflow. Then neither is any product with it."""
-        return _nowhere(~(self.weights > jnp.finfo(self.weights.dtype).tiny ** 0.6))
+        return _nowhere(~(self.weights > jnp.finfo(self.weights.dtype).tiny ** _MILD_POWER))
 
 
 @jax.custom_jvp
@@ -77,7 +81,7 @@ def log_product(a: Array, b: Array | Scaled, axis: int) -> Array:
     logs = b.logs if isinstance(b, Scaled) else b
     terms, size = math.prod(np.broadcast_shapes(a.shape, logs.shape)), a.shape[axis]
     exponentials = a.size + (0 if isinstance(b, Scaled) else logs.size) + terms // max(size, 1)
-    if terms < 4096 or terms < 2 * exponentials:
+    if terms < _FEW_TERMS or terms < 2 * exponentials:
         return logsumexp(a + logs, axis)
     left, right = Scaled.of(a, axis), b if isinstance(b, Scaled) else Scaled.of(b, axis)
     product, limits = _contract(left.weights, right.weights, axis), jnp.finfo(a.dtype)
@@ -103,7 +107,7 @@ def mild_log_product(a: Array, b: Scaled) -> Array:
         shared = jax.tree.map(lambda x: x.reshape(1, *x.shape[-2:]), b)
         result = mild_log_product(jax.lax.collapse(a, 0, -1), shared)
         return result.reshape(*a.shape[:-1], result.shape[-1])
-    if a.shape[-1] < 8:
+    if a.shape[-1] < _SHORT_AXIS:
         weights = jnp.exp(a - unrolled(jnp.maximum, a, -1)[..., None])
         product = unrolled(jnp.add, weights[..., None] * b.weights, -2)
     else:

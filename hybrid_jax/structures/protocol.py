@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from hybrid_jax.schemes import TagSet
 from hybrid_jax.structures import indexing
@@ -187,7 +187,7 @@ class Structure(abc.ABC):
         return pull_back(jnp.ones_like(total))[0]
 
     @property
-    def potentials(self) -> dict[str, Any]:
+    def potentials(self) -> dict[str, PyTree]:
         """The log-potentials, by name."""
         return {name: getattr(self, name) for name in self.potential_fields}
 

@@ -148,8 +148,7 @@ def span_marginals(
     >>> round(span_marginals(hj.Chain(np.log([[0.5, 0.3, 0.2]]), 0.0), tags).item(), 3)
     0.5
     """
-    if not tags.span_types:
-        raise ValueError("tags has no span types: give it a scheme.")
+    checks.has_spans(tags)
     checks.batch_shape("tags", (len(tags),), (), structure.shape[-1:], exact=True)
     if max_length is None:
         return _all_span_marginals(structure, tags)

@@ -15,6 +15,8 @@ from hybrid_jax.structures import kernels
 from hybrid_jax.structures.arrays import with_rank
 from hybrid_jax.structures.logspace import peak
 
+_NEGLIGIBLE = 2**-26  # of the largest weight: below the resolution of a uniform float32
+
 
 class Traceback(NamedTuple):
     """The way back through a batch of forward passes, from the last step to the first.
@@ -46,14 +48,14 @@ class PaddedKey(NamedTuple):
     """A key for a padded structure, with the sizes that give it the unpadded one's samples."""
 
     key: PRNGKeyArray
-    steps: Any
-    batch: Any
+    steps: int | Array
+    batch: int | Array
 
 
 class _Walk(NamedTuple):
     labels: Int[Array, "batch steps"]
-    choices: Any = None  # [steps, batch], if recorded
-    options: Any = None  # [steps, batch, choices], likewise
+    choices: Any = None  # [steps, batch], if the walk is recorded
+    options: Any = None  # [steps, batch, choices], if the walk is recorded
 
 
 def only_option(options: Array, free: Bool[Array, " batch"]) -> Array:
@@ -166,7 +168,7 @@ def at_random(
         # The inverse of the distribution function. Spending the mass one choice at a time keeps
         # the batch in the SIMD lanes, and is several times as fast as a cumulative sum.
         weights = jnp.exp(options - peak(options, -1)).T
-        weights = jnp.where(weights > 2**-26, weights, 0)  # below the uniform number's resolution
+        weights = jnp.where(weights > _NEGLIGIBLE, weights, 0)
 
         def spend(state: tuple[Array, Array], choice: tuple[Array, Array]) -> tuple[Any, None]:
             (left, chosen), (weight, index) = state, choice

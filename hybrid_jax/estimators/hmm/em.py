@@ -168,7 +168,7 @@ class _Run:
             self.going = self.total + remaining * (self.total - self.totals[-2]) >= leader
 
 
-def _last(totals: Any) -> float:
+def _last(totals: Sequence[float] | NDArray[np.float64]) -> float:
     return totals[-1] if len(totals) and np.isfinite(totals[-1]) else -np.inf
 
 

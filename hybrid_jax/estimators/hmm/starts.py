@@ -23,8 +23,10 @@ Groups = Sequence[NDArray[np.int64]]  # for each state, the indices of its frame
 _SAMPLE = 10_000  # the most frames in a group, or in one clustering
 _STRETCH = 100  # the most frames in a random stretch
 _STAY = 0.8  # how likely a state that starts from a stretch is to last another frame
-_LEAN = 0.1
+_LEAN = 0.1  # how far towards a half a first probability or rate is moved
 _BLUR = 1e-2  # the share of the states' mean variance that each one's first variance includes
+_FRAMES_PER_WEIGHT = 4  # the least that an autoregression is first fitted on
+_PSEUDOCOUNT = 0.1  # of each symbol, so that none starts impossible
 
 
 def starts(rng: np.random.Generator, problem: Problem, states: int) -> Iterator[HMM]:
@@ -155,7 +157,7 @@ def _autoregressive(
     weights, biases, variances = [], [], []
     for group in groups:
         # Frames from anywhere make up the numbers, or a small group would be fitted exactly.
-        wanted = 4 * (columns * options.order + 1)
+        wanted = _FRAMES_PER_WEIGHT * (columns * options.order + 1)
         group = np.append(group, rng.integers(len(x), size=max(wanted - len(group), 0)))
         now = x[group].astype(float)
         earlier = x[np.maximum(group[:, None] - lags, 0)].reshape(len(group), -1).astype(float)
@@ -195,7 +197,7 @@ def _categorical(
         symbols = values[(values >= 0) & (values < part.symbols)]  # others are refused later
         return np.bincount(symbols.astype(int), minlength=part.symbols)
 
-    overall = counted(x) + 0.1
+    overall = counted(x) + _PSEUDOCOUNT
     imagined = min(part.symbols, _STRETCH) * overall / overall.sum()
     counts = np.array([counted(x[group]) + imagined for group in groups])
     counts *= rng.gamma(2, size=counts.shape)  # or states with like groups would never part

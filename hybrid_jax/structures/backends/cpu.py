@@ -19,7 +19,10 @@ MAPPABLE = True
 
 _LIBRARY_WORK = 50_000  # multiplications in a step, above which the matrix-product library wins
 _GROUP_ENTRIES = 2**19  # of `unary`, in the examples that are summed together
-_SMALLEST_GROUP = 24  # or the table would be read for too few
+_SMALLEST_GROUP = 24  # examples; a smaller group does not repay reading the pairwise table
+# The layouts' costs, in instructions, as measured.
+_LOOP_OVERHEAD = 1.5
+_SUMS_ALONG_LANES = 6  # a step's two sums over the labels, where they run one entry at a time
 
 
 def _with_kernels(task: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,17 +37,15 @@ def _with_kernels(task: Callable[..., Any]) -> Callable[..., Any]:
 
 def _instructions(size: int) -> float:
     """How many an entry takes, in a loop that goes by eights, then by a four, then singly."""
-    overhead = 1.5
-    return (size // 8 + size % 8 // 4 + size % 4 + overhead) / max(size, 1)
+    return (size // 8 + size % 8 // 4 + size % 4 + _LOOP_OVERHEAD) / max(size, 1)
 
 
 def _kernel_layout(trellis: Trellis) -> Layout:
     """The batch or the labels in the SIMD lanes, whichever takes fewer instructions for a label."""
     batch, _, labels = trellis.unary.shape
-    # A step is a product over the labels and two sums over them. With the labels in the lanes,
-    # those sums run one entry at a time, which was measured at about six instructions.
+    # A step is a product over the labels and two sums over them.
     with_batch_last = (labels + 2) * _instructions(batch)
-    with_labels_last = labels * _instructions(labels) + 6
+    with_labels_last = labels * _instructions(labels) + _SUMS_ALONG_LANES
     return Layout(len(trellis.pairwise) == 1 and with_batch_last < with_labels_last, FUSED)
 
 

@@ -111,7 +111,7 @@ def forward(trellis: Trellis) -> exact.Messages:
 
 
 def backward(trellis: Trellis) -> exact.Messages:
-    """As `exact.backward`, likewise."""
+    """As `exact.backward`, with one shift for each block."""
     before = _messages(trellis, logsumexp, reverse=True)
     return before._replace(values=jnp.pad(before.values[:, 1:], [(0, 0), (0, 1), (0, 0)]))
 

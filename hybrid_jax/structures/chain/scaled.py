@@ -17,7 +17,9 @@ from jaxtyping import Array, Bool, Float
 from hybrid_jax.structures.chain.trellis import Layout, Trellis
 from hybrid_jax.structures.logspace import everywhere, peak, reciprocal
 
-FEW_LABELS = 40
+FEW_LABELS = 40  # up to which a [labels, labels] table is cheap to keep for each example
+_MOST_COUNTED = 1024  # positions over which the edges' marginals can be summed accurately
+_MOST_UNCORRECTED = 512  # positions; rounding moves the marginals' sum by about 1e-8 at each
 
 
 class Forward(NamedTuple):
@@ -51,8 +53,8 @@ class Posterior(NamedTuple):
     log_partition: Float[Array, " batch"]
     is_scaled: Bool[Array, " batch"]  # the same for all
     marginals: Float[Array, "batch positions labels"]
-    sources: Any  # [batch, edges, labels]
-    targets: Any
+    sources: Any  # [batch, edges, labels], or None
+    targets: Any  # likewise
     counts: Any = None  # [batch, 1, labels, labels]
 
     def swapped(self) -> "Posterior":
@@ -64,10 +66,11 @@ def keeps_counts(trellis: Trellis) -> bool:
     """Whether its posterior has `counts`. Over many positions, their sum would lose accuracy."""
     _, positions, labels = trellis.unary.shape
     small = labels <= max(FEW_LABELS, positions)  # beside the vectors whose place they take
-    return small and 1 < positions <= 1024 and trellis.pairwise.shape[1] == 1
+    return small and 1 < positions <= _MOST_COUNTED and trellis.pairwise.shape[1] == 1
 
 
 def _floor(trellis: Trellis) -> float:
+    """More than underflow can take in a step: `tiny` from each term and each other operation."""
     return (trellis.unary.shape[-1] + 4) * float(jnp.finfo(trellis.unary.dtype).tiny)
 
 
@@ -147,7 +150,7 @@ def posterior(trellis: Trellis, axes: Layout, passed: Forward, back: Backward) -
     """alpha * beta, less whatever the floor alone could have made; positions first."""
     beta = back.beta
     kept, linked = axes.arrange(trellis.kept()), axes.arrange(trellis.linked())
-    if len(beta) > 512:  # rounding drifts by about 1e-8 a step
+    if len(beta) > _MOST_UNCORRECTED:
         beta = beta * reciprocal((passed.alpha * beta).sum(axes.labels, keepdims=True))
     joint = passed.alpha * beta
     real = joint > 2 * back.leak

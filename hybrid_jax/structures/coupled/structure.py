@@ -120,8 +120,7 @@ class CoupledChains(Structure):
         >>> round(float(p.span_marginals_of(1, hj.TagSet(("O", "B-X"), "iob2"))[0, 0, 0]), 3)
         0.75
         """
-        if not tags.span_types:
-            raise ValueError("tags has no span types: give it a scheme.")
+        checks.has_spans(tags)
         checks.batch_shape("tags", (len(tags),), (), (self.sizes[_checked(c)],), exact=True)
         kept = self._kept_positions()
         longest = max(kept.shape[-1], 1) if max_length is None else max_length

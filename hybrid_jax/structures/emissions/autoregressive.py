@@ -15,7 +15,7 @@ from hybrid_jax.structures.emissions.gaussian import Gaussian
 from hybrid_jax.structures.emissions.normal import Moments
 from hybrid_jax.structures.emissions.protocol import Shapes, nearest_zero, refuse
 
-Windows = Float[Array, "frames order+1 columns"]  # each frame, then those before it
+Windows = Float[Array, "frames window columns"]  # each frame, then the `order` before it
 
 # Added to the regressors' correlations. It shortens a step, and leaves EM's fixed point as it is.
 _RIDGE = 1e-6

@@ -87,9 +87,11 @@ def _sweep(run: Run, inputs: dict[Axes, Array], reduce: Reduce, batch: int) -> t
             previous = previous.reshape(*_spread(run.shape, run.link), batch)
             tables.append(jnp.where(here[1], previous, 0))
         message = jnp.broadcast_to(reduce(tables), shape)
-        peak = message.max(tuple(range(len(shape) - 1)), keepdims=True) if shape[1:] else message
-        peak = jax.lax.stop_gradient(peak) if shape[1:] else peak
-        message = message - zero_forbidden(peak) if shape[1:] else message[:0]
+        if len(shape) > 1:
+            peak = jax.lax.stop_gradient(message.max(tuple(range(len(shape) - 1)), keepdims=True))
+            message = message - zero_forbidden(peak)
+        else:  # no variable is left, so the message is a part of the total and goes nowhere
+            peak, message = message, message[:0]
         return message if run.link else None, (message, peak.reshape(batch))
 
     steps = [x for x in inputs.values() if len(x) > 1], run.linked
@@ -149,7 +151,7 @@ def way_back(tables: Tables, runs: list[Run], reduce: Reduce) -> Traceback:
             flat.append(table.reshape(-1))
             used += table.size
         first += count
-    if used >= 2**31:
+    if used > np.iinfo(np.int32).max:
         raise ValueError(f"Decoding would keep {used:,} numbers. Give a smaller batch.")
     entries = jnp.concatenate(flat)
     state, example = jnp.arange(labels, dtype=jnp.int32), jnp.arange(batch, dtype=jnp.int32)

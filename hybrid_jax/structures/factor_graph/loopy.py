@@ -23,6 +23,8 @@ from hybrid_jax.structures.logspace import (
     zero_forbidden,
 )
 
+_TIE = 1e-4  # a belief this close to the best, in nats, ties with it
+
 
 class Loopy(Factored):
     """The approximation by loopy belief propagation, which at convergence is exact on a tree.
@@ -97,16 +99,15 @@ class Loopy(Factored):
 
         labels, score = finished(jax.lax.argmax(beliefs, 2, jnp.int32))
         best = beliefs.max(2, keepdims=True)
-        tied = ((beliefs >= best - 1e-4) & (best > -jnp.inf)).sum(2) > 1
+        tied = ((beliefs >= best - _TIE) & (best > -jnp.inf)).sum(2) > 1
 
         unsettled = tied.any(0).reshape(score.shape) | (score == -jnp.inf)
 
         def again() -> tuple[Array, Array]:
             other, other_score = finished(_in_turn(graph, messages, _turns(tables.topology)))
             better = unsettled & (other_score > score)
-            return jnp.where(better[..., None], other, labels), jnp.where(
-                better, other_score, score
-            )
+            best_labels = jnp.where(better[..., None], other, labels)
+            return best_labels, jnp.where(better, other_score, score)
 
         labels, score = jax.lax.cond(everywhere(~unsettled), lambda: (labels, score), again)
         return jnp.where(jnp.isfinite(score)[..., None], labels, -1)

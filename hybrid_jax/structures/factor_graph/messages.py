@@ -19,7 +19,7 @@ from hybrid_jax.structures.products import Scaled, log_product, mild_log_product
 
 Messages = list[list[Array]]  # for each group, one array for each place in its scopes
 
-_LEAST = -1e24
+_LEAST = -1e24  # for a message that does not forbid; sums of many still fit in float32
 
 
 class Group(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 Scopes = Sequence[Sequence[int]]
 Cliques = list[tuple[int, ...]]  # each eliminated variable, and then its neighbours at that time
 
-MAX_TABLE = 2**24
+MAX_TABLE = 2**24  # entries; by default, exact inference refuses to make a larger table
 
 
 class TooWide(ValueError):

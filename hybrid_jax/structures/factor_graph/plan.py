@@ -19,8 +19,11 @@ from hybrid_jax.structures.factor_graph.ordering import Cliques, TooWide, orders
 
 Axes = tuple[int, ...]  # those of a clique over which some table varies
 
-_FEW_RUNS = 32
+_FEW_RUNS = 32  # a plan with more is tried again with equal numbers of states
 _RUN_COST = 2**17  # compiling one more run is weighed as summing so many more entries
+# A run's steps may add up so many kinds of table, even if each step needs fewer.
+_SPARE_KINDS, _SPARE_KINDS_IF_SMALL = 3, 8
+_SMALL_CLIQUE = 4096  # entries
 
 
 class Feed(NamedTuple):
@@ -70,7 +73,8 @@ class _Tree:
 
 def _agree(have: set[Axes], new: set[Axes], shape: tuple[int, ...]) -> bool:
     """Every step of a run adds every kind of table that any needs, as zeros if it has none."""
-    return len(have | new) <= max(len(have), len(new), 8 if math.prod(shape) <= 4096 else 3)
+    spare = _SPARE_KINDS_IF_SMALL if math.prod(shape) <= _SMALL_CLIQUE else _SPARE_KINDS
+    return len(have | new) <= max(len(have), len(new), spare)
 
 
 def _schedule(tree: _Tree, states: list[int], groups: int) -> list[Run]:
@@ -144,10 +148,7 @@ def plan(topology: Topology, limit: int) -> list[Run]:
         tree = _Tree(topology, order)
         plans.append(_schedule(tree, states, len(topology.scopes)))
         most = max(states)
-        if (
-            len(plans[-1]) > _FEW_RUNS
-            and min(states) < most
-            and most ** max(map(len, order)) <= limit
-        ):
+        can_pad = min(states) < most and most ** max(map(len, order)) <= limit
+        if can_pad and len(plans[-1]) > _FEW_RUNS:
             plans.append(_schedule(tree, [most] * len(states), len(topology.scopes)))
     return min(plans, key=_cost)

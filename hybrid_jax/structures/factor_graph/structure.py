@@ -49,11 +49,8 @@ class Factored(Structure):
         return self.replace(unary=checks.plus(self.unary, term))
 
     def factor_shapes(self) -> Sequence[tuple[int, ...]]:
-        batch, groups = (
-            self.shape[:-2],
-            zip(self.topology.scopes, self.topology.shapes, strict=True),
-        )
-        return [(*batch, len(scopes), *shape) for scopes, shape in groups]
+        groups = zip(self.topology.scopes, self.topology.shapes, strict=True)
+        return [(*self.shape[:-2], len(scopes), *shape) for scopes, shape in groups]
 
     def add_factors(self, terms: Sequence[Array]) -> Self:
         pairs = zip(self.tables, terms, strict=True)
@@ -170,9 +167,8 @@ class FactorGraph(Factored):
 def _observed(unary: Array, evidence: Array, topology: Topology) -> Array:
     """The unary, forbidding what the evidence rules out. A state out of range is never clamped."""
     evidence = with_rank(evidence, unary.ndim - 1)
-    wrong = (evidence < -1) | (
-        evidence >= with_rank(jnp.asarray(topology.num_states), evidence.ndim)
-    )
+    num_states = with_rank(jnp.asarray(topology.num_states), evidence.ndim)
+    wrong = (evidence < -1) | (evidence >= num_states)
     if not isinstance(wrong, jax.core.Tracer) and wrong.any():
         *_, variable = place = tuple(np.argwhere(np.asarray(wrong))[0])
         raise ValueError(

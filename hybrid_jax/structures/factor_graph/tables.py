@@ -17,7 +17,7 @@ class Tables(NamedTuple):
     topology: Topology
     unary: Float[Array, "batch variables labels"]
     groups: list[Float[Array, "#batch #factors ..."]]
-    offset: Float[Array, " batch"]  # what those added to every score
+    offset: Float[Array, " batch"]  # what the common offsets added to every score
     invalid: Bool[Array, " batch"]
     places: list[tuple[int, slice]]  # where each of the caller's groups now is
 
@@ -37,7 +37,8 @@ def prepare(topology: Topology, unary: Array, groups: list[Array]) -> Tables:
         joined.append(Factors(scopes, jnp.concatenate([groups[i] for i in members], 1)))
         first = 0
         for member in members:
-            places[member] = group, slice(first, first := first + len(topology.scopes[member]))
+            last = first + len(topology.scopes[member])
+            places[member], first = (group, slice(first, last)), last
 
     arrays = [jnp.where(topology.padding[None], -jnp.inf, unary)]
     arrays += [jnp.asarray(group.log_potentials) for group in joined]

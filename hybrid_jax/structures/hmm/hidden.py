@@ -29,7 +29,7 @@ from hybrid_jax.structures.hmm.sequences import (
 from hybrid_jax.structures.logspace import log
 from hybrid_jax.structures.protocol import Structure
 
-_BLOCK = 2**16  # frames
+_BLOCK = 2**16  # frames whose emissions are scored at once
 
 
 def _is_list(x: object) -> bool:
@@ -45,9 +45,8 @@ def without_padding(x: Array, lengths: Array | None) -> Array:
     """[..., T, D] with zeros for padding, which may hold anything."""
     if lengths is None:
         return x
-    kept = with_rank(jnp.arange(x.shape[-2]), x.ndim - 1) < with_rank(
-        lengths[..., None], x.ndim - 1
-    )
+    frame = with_rank(jnp.arange(x.shape[-2]), x.ndim - 1)
+    kept = frame < with_rank(lengths[..., None], x.ndim - 1)
     return jnp.where(kept[..., None], x, 0)
 
 

@@ -73,7 +73,7 @@ class GraphBuilder:
     -4.0
     """
 
-    START, END = -1, -2  # junctions have negative numbers until the graph is built
+    START, END, _FIRST_JUNCTION = -1, -2, -3  # junctions count downwards until the graph is built
 
     def __init__(self) -> None:
         self._outputs: list[int] = []
@@ -104,7 +104,8 @@ class GraphBuilder:
 
     def build(self) -> Graph:
         """The graph as arrays."""
-        states, junctions = len(self._outputs), range(-3, -self._junctions - 1, -1)
+        states = len(self._outputs)
+        junctions = range(self._FIRST_JUNCTION, -self._junctions - 1, -1)
         origins = {junction: list(self._origins(junction)) for junction in junctions}
         opening = {self.START: 0.0} | {
             junction: np.logaddexp.reduce([w for s, w in arcs if s == self.START], initial=-np.inf)
@@ -126,7 +127,8 @@ class GraphBuilder:
             weights, sources = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int32)
             for node, entering in enumerate(arcs):
                 for row, (source, weight) in enumerate(a for a in entering if a[0] != self.START):
-                    sources[row, node] = source if source >= 0 else states - 3 - source
+                    as_junction = states + (self._FIRST_JUNCTION - source)
+                    sources[row, node] = source if source >= 0 else as_junction
                     weights[row, node] = weight
             return weights, sources
 

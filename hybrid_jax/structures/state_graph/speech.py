@@ -149,9 +149,8 @@ class _Builder(GraphBuilder):
                 self.arc(state, state, stay)
             if i:
                 self.arc(state - 1, state, leave if isinstance(kind, int) else stay)
-        return _Unit(
-            phone, states[0], [(s, leave) for s in states[-1 if isinstance(kind, int) else 0 :]]
-        )
+        exits = states[-1:] if isinstance(kind, int) else states
+        return _Unit(phone, states[0], [(state, leave) for state in exits])
 
     def join(self, before: Iterable[_Unit], after: _Unit, weight: float = 0.0) -> None:
         for unit in before:
@@ -279,10 +278,8 @@ def word_loop(
     if topology.states == "ctc":
         # What may come before a word depends on its first phone, so each first phone has a hub.
         firsts = {phones[0] for pronunciations in lexicon for phones in pronunciations}
-        hubs, last = (
-            {phone: builder.hub() for phone in firsts},
-            builder.pause([builder.boundary], None),
-        )
+        hubs = {phone: builder.hub() for phone in firsts}
+        last = builder.pause([builder.boundary], None)
         for word, pronunciations in enumerate(lexicon):
             for phones, weight in distinct(pronunciations).items():
                 last += builder.word([hubs[phones[0]]], word, [phones], weights[word] + weight)

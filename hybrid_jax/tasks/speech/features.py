@@ -21,6 +21,8 @@ from hybrid_jax.tasks.speech.recordings import Analyser, Analysis
 from hybrid_jax.training.problem import Params
 from hybrid_jax.training.sections import Fraction, Section
 
+_DRAWS = 9  # random numbers for each frame, which `Augment.features` names
+
 
 class Features(Section):
     """What is computed from the audio, for 25 ms every 10 ms."""
@@ -125,15 +127,18 @@ def _interpolate(x: Array, place: Array, axis: int) -> Array:
 
 def _sway(x: Array, packed: Packed, amounts: Array, draws: Array) -> Array:
     """Each recording faster in some places and slower in others, and as long as before."""
-    stack, slot = (
-        x.shape[2],
-        jnp.repeat(jnp.maximum(packed.segments - 1, 0).reshape(-1), x.shape[2]),
-    )
+    stack = x.shape[2]
+    slot = jnp.repeat(jnp.maximum(packed.segments - 1, 0).reshape(-1), stack)
     lengths, frame = jnp.maximum(stack * packed.lengths - 1, 1), jnp.arange(len(slot))
     half_cycles = jnp.ceil(lengths / (30 + 70 * draws))  # each of 0.3 to 1 second
     rate = (jnp.pi * half_cycles / lengths)[slot]
     place = frame + amounts[slot] * jnp.sin(rate * (frame - stack * packed.starts[slot])) / rate
     return _interpolate(x.reshape(len(slot), -1), place[:, None], 0).reshape(x.shape)
+
+
+def _signed(share: Array) -> Array:
+    """From 0..1 to -1..1."""
+    return 2 * share - 1
 
 
 class Augment(Section):
@@ -167,19 +172,22 @@ class Augment(Section):
         """Features with different noise for each recording. `timed` targets keep their tempo."""
         x, segments = packed.inputs, packed.segments
         size, slot = x.shape[-1], jnp.maximum(segments - 1, 0)
-        noise = uniform(key, (*segments.shape, 9))  # a recording takes that of its first frame
-        times, draws = noise[..., 8], noise.reshape(-1, 9)[packed.starts].T
-        signed, band = 2 * draws - 1, jnp.arange(size, dtype=x.dtype)[None]
+        noise = uniform(key, (*segments.shape, _DRAWS))
+        # The last draw is each frame's own. For the others, a recording takes its first frame's.
+        times, draws = noise[..., -1], noise.reshape(-1, _DRAWS)[packed.starts].T
+        tempo, phase, warp, *masks, contrast, _ = draws
+        centres, widths = jnp.split(jnp.stack(masks)[..., None], 2)
+        band = jnp.arange(size, dtype=x.dtype)[None]
         if self.tempo and not timed:
-            x = _sway(x, packed, self.tempo * signed[0], draws[1])
+            x = _sway(x, packed, self.tempo * _signed(tempo), phase)
         if self.warp:
-            place = jnp.minimum(band * (1 + self.warp * signed[2, :, None]), size - 1)
+            place = jnp.minimum(band * (1 + self.warp * _signed(warp)[:, None]), size - 1)
             x = _interpolate(x, place[slot][:, :, None, None], -1)
-        centres, widths = size * draws[3:5, :, None], self.band_mask * size * draws[5:7, :, None]
+        centres, widths = size * centres, self.band_mask * size * widths
         silent = times < self.time_mask / 2
         masked = (2 * abs(band[None] - centres) < widths).any(0)[slot]
         masked |= (silent | shifted(silent, -1, 1))[..., None]
-        scale = jnp.where(masked, 0, 1 + self.contrast * signed[7][slot][..., None])
+        scale = jnp.where(masked, 0, 1 + self.contrast * _signed(contrast)[slot][..., None])
         return x * scale[:, :, None, None]
 
     def weights(self, key: PRNGKeyArray, params: Params) -> Params:
