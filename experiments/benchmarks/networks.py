@@ -1,20 +1,16 @@
 """A training step's gradient for each encoder, beside PyTorch's module of the same sizes."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
-from unittest import mock
 
 import jax
 import numpy as np
 import torch
 import transformers
-from jax.flatten_util import ravel_pytree
-from timing import Contest, against_peers, milliseconds, race, spread
+from timing import Contest, against_peers, race
 
 from hybrid_jax import nn
-from hybrid_jax.runs.tables import markdown
 
 DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
 
@@ -132,37 +128,4 @@ def gradient(name: str) -> Contest:
     return timings, {name: all(np.isfinite(x).all() for x in xs) for name, xs in leaves.items()}
 
 
-def winograd() -> str:
-    """ResNet-18's gradient with Winograd's convolution, and with XLA's own in its place."""
-    rows, images = [], jax.device_put(_sequences(8, 128, 128, 3)[0])
-    for network in nn.ResNet(), nn.ResNet(16, normalise=True):
-        shapes = jax.eval_shape(network.init, jax.random.key(0), images)
-        params = jax.device_put(jax.tree.map(_random_weights, shapes))
-        steps = {"on": _compiled_gradient(network, params, images)}
-        with mock.patch.object(nn.images, "WINOGRAD_CHANNELS", math.inf):
-            steps["off"] = _compiled_gradient(network, params, images)
-        on, off = race(
-            {k: partial(step, params, images) for k, step in steps.items()}, 5, 3
-        ).values()
-        ours, plain = (ravel_pytree(x.answer)[0] for x in (on, off))
-        if not np.linalg.norm(ours - plain) <= 1e-2 * np.linalg.norm(plain):
-            raise AssertionError("The two gradients differ.")
-        times = map(milliseconds, (on.steady, off.steady))
-        rows.append([network.width, *times, off.steady / on.steady, spread(off, on)])
-    return markdown(["width", "with", "without", "gain", "range"], rows)
-
-
-def _random_weights(like: jax.ShapeDtypeStruct) -> np.ndarray:
-    weights = np.random.default_rng(0).standard_normal(like.shape, np.float32)
-    return weights / math.sqrt(math.prod(like.shape[:-1]))
-
-
-def _compiled_gradient(network: nn.ResNet, *arguments: Any) -> Callable[..., Any]:
-    step = jax.jit(jax.grad(lambda params, x: (network.apply(params, x)[-1] ** 2).mean()))
-    return step.lower(*arguments).compile()
-
-
-TABLES = {
-    "networks": partial(against_peers, gradient, list(NETWORKS), "network"),
-    "winograd": winograd,
-}
+TABLES = {"networks": partial(against_peers, gradient, list(NETWORKS), "network")}

@@ -1,19 +1,15 @@
 """Networks from an image to a heat map for each joint."""
 
-import math
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from hybrid_jax.nn import layers, winograd
+from hybrid_jax.nn import layers
 from hybrid_jax.nn.layers import dense
 
 STRIDE = 4  # pixels to a heat map's cell
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet
-# With fewer input channels, or fewer cells in a batch, Winograd's convolution does not pay.
-WINOGRAD_CHANNELS, WINOGRAD_CELLS = 32, 64
 _NORM_GROUPS = 4
 
 
@@ -29,14 +25,8 @@ class _Convolution(nn.Module):
     def __call__(self, x: Array) -> Array:
         shape = self.size, self.size, x.shape[-1], self.features
         kernel = self.param("kernel", nn.initializers.he_uniform(), shape)
-        large = x.shape[-1] >= WINOGRAD_CHANNELS and math.prod(x.shape[:-1]) >= WINOGRAD_CELLS
-        # An accelerator's library knows Winograd's method itself.
-        plain_cpu = jax.default_backend() == "cpu" and not layers.in_bfloat16()
-        if (self.size, self.stride) == (3, 1) and large and plain_cpu:
-            x = winograd.convolve(x, kernel)
-        else:
-            padding, layout = [(self.size // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
-            x = layers.convolve(x, kernel, (self.stride,) * 2, padding, dimension_numbers=layout)
+        padding, layout = [(self.size // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+        x = layers.convolve(x, kernel, (self.stride,) * 2, padding, dimension_numbers=layout)
         if self.normalise:
             x = nn.GroupNorm(_NORM_GROUPS, use_bias=False, use_scale=False)(x)
         gain = self.param("gain", nn.initializers.ones_init(), shape[-1:])

@@ -5,7 +5,7 @@ import pytest
 
 import hybrid_jax as hj
 from hybrid_jax import nn
-from hybrid_jax.nn import layers, winograd
+from hybrid_jax.nn import layers
 from hybrid_jax.training.config import TrainConfig
 from tests.enumeration import close, normal
 
@@ -153,15 +153,3 @@ def test_a_convolution_in_bfloat16_is_near_the_one_in_float32():
     with TrainConfig(precision="bfloat16").products():
         rounded = layers.convolve(x, kernel, (1,), "SAME")
     assert rounded.dtype == np.float32 and 0 < abs(rounded - plain).max() < 0.1
-
-
-@pytest.mark.parametrize("shape", [(3, 13, 18, 5), (1, 3, 4, 2)])
-def test_winograd_is_a_convolution(shape):
-    x, kernel = normal(0, shape, (3, 3, shape[-1], 4))
-    layout = "NHWC", "HWIO", "NHWC"
-    plain = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
-    close(jax.jit(winograd.convolve)(x, kernel), plain, 1e-4)
-    with jax.enable_x64():
-        x, kernel = (np.asarray(a, np.float64) for a in (x, kernel))
-        plain = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
-        close(jax.jit(winograd.convolve)(x, kernel), plain, 1e-11)
