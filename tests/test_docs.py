@@ -47,12 +47,13 @@ def test_the_config_reference_is_current():
 REFERENCE = runpy.run_path(str(ROOT / "experiments/function_reference.py"))
 # The example of `hj.train` shows these too. One each would train a model of its own.
 SHOWN_BY_TRAIN = {hj.load, hj.Model}
+BASES = {hj.nn.TextEncoder, hj.tasks.Task}  # their subclasses and the manual have the examples
 
 
 def lacks(thing):
     """What a public function or class leaves out of its docstring."""
     own, is_class = inspect.getdoc(thing) or "", isinstance(thing, type)
-    if is_class and (inspect.isabstract(thing) or thing in (hj.Structure, hj.nn.TextEncoder)):
+    if inspect.isabstract(thing) or thing in BASES:
         return [] if own else ["a docstring"]
     text = "\n".join(inspect.getdoc(x) or "" for x in thing.__mro__) if is_class else own
     explained = re.findall(r"\w+", " ".join(re.findall(r"^ +([\w, *]+):", text, re.M)))
@@ -68,3 +69,7 @@ def test_every_public_name_explains_its_arguments_and_has_an_example():
     things = [x for module in REFERENCE["public"]().values() for x in module.values()]
     assert len(things) > 100
     assert not {x.__name__: lacks(x) for x in things if x not in SHOWN_BY_TRAIN and lacks(x)}
+
+
+def test_the_function_reference_is_current():
+    assert REFERENCE["PAGE"].read_text("utf-8") == REFERENCE["page"]()

@@ -39,8 +39,8 @@ def ctc_align(
         The symbol at each frame, blanks included. It is -1 past the length, and throughout where
         the transcript does not fit, or a label or a length is out of range, or a logit is NaN.
 
-    >>> ctc_align(jnp.eye(3)[None, jnp.array([1, 1, 0, 0])], [4], [[1, 2]], [2])
-    Array([[1, 1, 2, 0]], dtype=int32)
+    >>> ctc_align(jnp.eye(3)[None, jnp.array([1, 1, 0, 1])], [4], [[1, 2]], [2])
+    Array([[1, 1, 0, 2]], dtype=int32)
     """
     logits = logits_of(logits, "B, T, V")
     lengths, labels, sizes, wrong = checked(

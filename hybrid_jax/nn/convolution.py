@@ -132,7 +132,7 @@ class SentenceCNN(nn.Module):
 
 def _focused(key: Array, shape: tuple[int, int]) -> Array:
     """Each filter starts with one distance, mostly a near one, well ahead of the others."""
-    offsets = jnp.arange(shape[0]) - shape[0] // 2
+    offsets = jnp.arange(shape[0], dtype=float) - shape[0] // 2
     favourite = jnp.round(jax.random.laplace(key, (1, shape[1]))).clip(offsets[0], offsets[-1])
     return jnp.where(offsets[:, None] == favourite, 0.0, _OUT_OF_FOCUS)
 
