@@ -31,8 +31,8 @@ Trust = Annotated[
 AsJSON = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 # The configs that take a user's own files, with the most widely useful first.
-_GENERAL = """tagger series parser aligner speech pose arrays tagger-pretrained parser-pretrained
-loglinear hmm roles""".split()
+_GENERAL = """tagger series parser aligner speech pose arrays tagger-pretrained tagger-fine-tuned
+parser-pretrained speech-pretrained bilstm-crf loglinear hmm roles""".split()
 
 
 @app.command()

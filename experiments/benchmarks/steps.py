@@ -23,24 +23,24 @@ from torch.nn import functional
 
 from hybrid_jax.runs import documents, schema
 from hybrid_jax.runs.tables import markdown
+from hybrid_jax.tasks.experiment import Experiment
 
 POSE_STEPS = 4
 
 
-def prepare(name: str, *changes: str) -> Any:
-    """A shipped config's experiment."""
-    document = documents.merge(documents.read(documents.locate(name)), documents.overrides(changes))
-    return schema.parse(document).prepare()
+def prepare(name: str, *changes: str) -> Experiment:
+    """A shipped config with its data."""
+    return Experiment(schema.parse(documents.assemble(name, documents.overrides(changes))[0]))
 
 
-def ours(experiment: Any, steps: int) -> Callable[[], float]:
+def ours(experiment: Experiment, steps: int) -> Callable[[], float]:
     """A function that takes so many steps."""
-    learner = experiment.learner(None)
-    states = [learner.state]
+    state, rates = experiment.start(seed=0), experiment.task.config.train.rates()
 
     def run() -> float:
+        nonlocal state
         for index in range(steps):
-            states[0], loss = learner.update(states[0], experiment.batch(index))
+            state, loss = experiment.learner.update(state, experiment.batch(index), rates)
         return float(loss)
 
     return run
@@ -67,11 +67,9 @@ def theirs(
 
 def torch_speech(experiment: Any) -> Callable[[], float]:
     """An epoch of as many steps. Sorted and not packed, so that it takes its fastest LSTM."""
-    inventory, examples = experiment.inventory, []
-    for recording in sorted(experiment.corpus.recordings, key=lambda x: x.frames):
-        words = inventory.transcript(recording.utterance)
-        labels = experiment.system.target(recording, words, inventory, 0)
-        examples.append((torch.tensor(recording.features()).flatten(1), torch.tensor(labels)))
+    inventory, examples = experiment.task.inventory, []
+    for x in sorted(experiment.splits.train, key=lambda x: x.inputs.frames):
+        examples.append((torch.tensor(x.inputs.features()).flatten(1), torch.tensor(x.labels[0])))
     frames = np.cumsum([len(x) for x, _ in examples])
     cuts = frames.searchsorted(np.linspace(0, frames[-1], experiment.num_batches + 1), "right")
     batches = []
@@ -90,7 +88,7 @@ def torch_speech(experiment: Any) -> Callable[[], float]:
 
 def torch_pose(experiment: Any) -> Callable[[], float]:
     """The detector alone, with the same stages frozen and its channels last."""
-    backbone, joints = torch_resnet(), len(experiment.settings.skeleton.joints)
+    backbone, joints = torch_resnet(), len(experiment.task.config.skeleton.joints)
     stages = [backbone[:5].requires_grad_(False), backbone[5:7], backbone[7:9], backbone[9:]]
     laterals = nn.ModuleList(nn.Conv2d(64 << n, 64, 1) for n in range(4))
     merges = nn.ModuleList(nn.Conv2d(64, 64, 3, padding=1) for _ in range(3))
@@ -108,9 +106,9 @@ def torch_pose(experiment: Any) -> Callable[[], float]:
         return functional.cross_entropy(scores(x.relu()).flatten(2).flatten(0, 1), cells.flatten())
 
     batches = []
-    for pixels, places in map(experiment.batch, range(POSE_STEPS)):
+    for (pixels, _), places, _ in map(experiment.batch, range(POSE_STEPS)):
         cells = (np.nan_to_num(places).clip(0, 0.99) * 32).astype(int) @ [1, 32]
-        batches.append((np.concatenate(pixels), cells))
+        batches.append((np.concatenate(pixels), np.concatenate(cells)))
     model = nn.ModuleList([backbone, laterals, merges, scores])
     return theirs(model.to(memory_format=torch.channels_last), loss, batches)
 
