@@ -189,9 +189,10 @@ def test_the_real_corpora(real_data):
     assert len({speech.TIMIT_FOLDING.get(x, x) for x in labels} - {None}) == 39
 
 
-def test_error_rates():
-    rates = metrics.error_rates("wer", ["abcd", "xy", "zzzz"], ["abd", "xqyr", "zzaz"])
-    assert rates == {"wer": 40, "wer_sub": 10, "wer_del": 10, "wer_ins": 20}
+def test_edits_are_counted_by_kind():
+    pairs = ("abcd", "abd"), ("xy", "xqyr"), ("zzzz", "zzaz")
+    kinds = [mistake.kind for pair in pairs for mistake in metrics.edits(*pair)]
+    assert kinds == ["deletion", "insertion", "insertion", "substitution"]
 
 
 def test_ctm_round_trip_and_textgrid_gaps(tmp_path):

@@ -45,7 +45,7 @@ def test_a_run_keeps_the_average_even_if_it_is_interrupted(tmp_path, monkeypatch
 
     def interrupted(self, index):
         if next(calls) == experiment.num_batches + 3:
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(signal.SIGTERM)
         return batch(self, index)
 
     monkeypatch.setattr(Experiment, "batch", interrupted)

@@ -14,9 +14,9 @@ def test_shipped_configs_are_valid_and_listed(name, tmp_path):
         assert sweep.planned(documents.locate(name), {}, tmp_path)[1]
     else:
         config = schema.parse(
-            documents.merge(document, documents.overrides(["seed=3", "train.epochs=2"]))
+            documents.merge(document, documents.overrides(["seed=3", "train.warmup=0.25"]))
         )
-        assert (config.seed, config.train.epochs) == (3, 2)
+        assert (config.seed, config.train.warmup) == (3, 0.25)
         assert schema.parse(config.model_dump(mode="json")) == config
     assert f"  {name} " in command("list")
 

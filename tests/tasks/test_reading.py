@@ -13,6 +13,7 @@ from hybrid_jax.errors import UserError
 from hybrid_jax.spellings import Spelling
 from hybrid_jax.tasks.batching import Sizes, pack
 from hybrid_jax.tasks.examples import Example
+from hybrid_jax.tasks.tagging.columns import Columns
 from hybrid_jax.tasks.tagging.formats.reading import TextData
 from hybrid_jax.tasks.tagging.inputs.arrays import Features, Scaler
 from hybrid_jax.tasks.tagging.inputs.sparse import Sparse, SparseInputs
@@ -218,7 +219,7 @@ def test_accents_are_one_however_encoded_but_not_for_an_older_run(saved, kind, t
         inputs = Vocabulary.fit(config, train)
     else:
         config = Sparse(templates=["word[0]", "suffix2[0]", "feature0[0]"])
-        inputs = SparseInputs.fit(config, train, labels_of("AB"))
+        inputs = SparseInputs.fit(config, train, Columns([labels_of("AB")]))
 
     def seen(inputs, word):
         return repr(inputs_of(inputs, [(word, word)])[0])

@@ -18,6 +18,7 @@ from hybrid_jax.tasks.tagging.columns import Columns, by_column
 from hybrid_jax.tasks.tagging.decoders import Decoder
 from hybrid_jax.tasks.tagging.heads import CRFHead, Head
 from hybrid_jax.tasks.tagging.inputs.protocol import Inputs
+from hybrid_jax.tasks.tagging.inputs.sparse import SparseInputs
 from hybrid_jax.tasks.tagging.labels import LabelledData, Labels, find_scheme
 from hybrid_jax.tasks.tagging.objectives import Generative, Likelihood, Objective
 from hybrid_jax.tasks.tagging.pool import Pool, PooledTagger
@@ -120,30 +121,25 @@ class TaggingConfig(TaskConfig):
         columns = Columns(self.head.labels(x, find_scheme(x, self.data.scheme)) for x in given)
         if source is None:
             inputs = self.fit_inputs(splits.train, columns[0])
-            return self._tagger(inputs, columns, None, splits.train), splits
-        earlier = Columns.from_json(source.vocabularies["labels"])
-        if len(earlier) == len(columns):
-            columns = Columns(map(Labels.continuing, columns, earlier))
-        inputs = self.stored_inputs(source.vocabularies["inputs"], None)
-        # A log-linear model's weights belong to its features and labels. With others, it is new.
-        same = self.pool and self.pool.continues(getattr(source.config, "pool", None))
-        sparse = source.vocabularies["sparse"] if same and earlier.tags == columns.tags else None
-        return self._tagger(inputs, columns, sparse, splits.train), splits
+        else:
+            earlier = Columns.from_json(source.vocabularies["labels"])
+            if len(earlier) == len(columns):
+                columns = Columns(map(Labels.continuing, columns, earlier))
+            inputs = self.stored_inputs(source.vocabularies["inputs"], None)
+        sparse = self.pool.fit(splits.train, columns, source) if self.pool else None
+        return self._tagger(inputs, columns, sparse), splits
 
-    def _tagger(
-        self, inputs: Inputs, columns: Columns, sparse: Any, examples: Sequence[Example] = ()
-    ) -> Tagger:
-        """Any log-linear model has the stored `sparse` features, or else those of the examples."""
-        if self.pool is None:
+    def _tagger(self, inputs: Inputs, columns: Columns, sparse: SparseInputs | None) -> Tagger:
+        if sparse is None:
             return self.tagger(self, inputs, columns)
-        features = self.pool.inputs(sparse, examples, columns)
-        return self.pooled_tagger(self, inputs, columns, features)
+        return self.pooled_tagger(self, inputs, columns, sparse)
 
     def restore(self, vocabularies: Vocabularies, frozen: Params = None) -> Tagger:
         inputs = self.stored_inputs(vocabularies["inputs"], frozen)
         columns = Columns.from_json(vocabularies["labels"])
         if self.pool and "sparse" not in vocabularies:
             raise UserError("sparse: the stored run was trained without a log-linear model.")
-        tagger = self._tagger(inputs, columns, vocabularies.get("sparse"))
+        sparse = self.pool.restored(vocabularies["sparse"]) if self.pool else None
+        tagger = self._tagger(inputs, columns, sparse)
         tagger.vocabularies |= vocabularies
         return tagger

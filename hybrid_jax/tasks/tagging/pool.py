@@ -78,16 +78,24 @@ class Pool(Section):
         templates = self.templates or (*TEMPLATES, *_LONGER_AFFIXES, *windows)
         return Sparse(templates=templates, min_count=self.min_count)
 
-    def continues(self, earlier: "Pool | None") -> bool:
-        """Whether an earlier run's log-linear model has the same kinds of feature."""
-        return earlier is not None and earlier.features(0) == self.features(0)
+    def restored(self, stored: dict[str, Any]) -> SparseInputs:
+        """The features that a run has stored."""
+        return SparseInputs(self.features(stored["columns"]), stored)
 
-    def inputs(
-        self, stored: dict[str, Any] | None, examples: Sequence[Example], columns: Columns
+    def earlier(self, source: Trained | None) -> SparseInputs | None:
+        """The features of the run that training starts from, if they are of the same kinds."""
+        theirs = getattr(source.config, "pool", None) if source else None
+        if source is None or theirs is None or theirs.features(0) != self.features(0):
+            return None
+        return self.restored(source.vocabularies["sparse"])
+
+    def fit(
+        self, examples: Sequence[Example], columns: Columns, source: Trained | None
     ) -> SparseInputs:
-        """The features that a run has stored, or else those of the training examples."""
-        if stored:
-            return SparseInputs(self.features(stored["columns"]), stored)
+        """The features of the training examples, or those of the run that training starts from."""
+        if source and (earlier := self.earlier(source)):
+            old = Columns.from_json(source.vocabularies["labels"])
+            return earlier.continued(old, columns, examples)
         features = self.features(len(examples[0].inputs[0]) - 1)
         return SparseInputs.fit(features, examples, columns, "sparse")
 
@@ -173,9 +181,15 @@ class PooledTagger(Tagger):
         return (first + second) / 2
 
     def inherit(self, source: Trained) -> Params:
-        continued = source.vocabularies.get("sparse") is self._sparse.stored
-        kept = {name: source.params[name] for name in ("sparse", "sparse_head") if continued}
-        return super().inherit(source) | kept
+        params, earlier = super().inherit(source), self._pool.earlier(source)
+        if earlier is None:
+            return params
+        old, new = Columns.from_json(source.vocabularies["labels"]), self.columns
+        head = source.params["sparse_head"]
+        if old.tags != new.tags:
+            head = self.config.head.relabelled(head, old.tags, new.tags)
+        sparse = self._sparse.inherited(earlier, old, new, source.params["sparse"])
+        return params | {"sparse": sparse, "sparse_head": head}
 
     def tune(self, runner: Runner, dev: Gold) -> Vocabularies:
         """The share, unless the config gives it, and then the threshold for spans."""

@@ -27,6 +27,9 @@ from hybrid_jax.tasks.tagging.inputs.tokens import (
 from hybrid_jax.training.problem import Params
 from hybrid_jax.training.sections import Section
 
+Values = list[tuple[list[str], NDArray[np.intp]]]  # see `values`
+Codes = NDArray[np.int64]  # of pairs of a feature and a label
+
 MAX_PAIRS = 50_000_000  # with the optimiser's state, about 2 GB
 _PART = re.compile(r"(word|lower|shape|(?:prefix|suffix|feature)\d+)\[([-+]?\d+)\]")
 
@@ -97,9 +100,7 @@ def reader(name: str) -> Callable[[Token], str]:
     }[kind]
 
 
-def values(
-    templates: Sequence[str], examples: Sequence[Example]
-) -> list[tuple[list[str], NDArray[np.intp]]]:
+def values(templates: Sequence[str], examples: Sequence[Example]) -> Values:
     """For each template its distinct values, and which one each token has."""
     tokens, kinds = numbered(token for example in examples for token in example.inputs)
     lengths = [len(example.inputs) for example in examples]
@@ -166,16 +167,42 @@ class SparseInputs(TextInputs):
                     f"{MAX_PAIRS:,}. Turn it off, or raise embedding.min_count."
                 )
             return cls(config, stored | {"pairs": None})
-        features = cls(config, stored | {"pairs": []})._numbered(found)
-        pairs = []
+        pairs = cls(config, stored | {"pairs": []})._pairs_in(found, examples, labels)
+        return cls(config, stored | {"pairs": pairs.tolist()})
+
+    def _pairs_in(self, found: Values, examples: Sequence[Example], labels: Columns) -> Codes:
+        """The pairs of a feature and a label that occur in some examples."""
+        features, count, pairs = self._numbered(found), np.int64(len(labels.names)), []
         for column, own, first in zip(
             labels, by_column(examples, len(labels)), labels.firsts, strict=True
         ):
             gold = np.concatenate(list(map(column.certain, own)))
-            pairs.append(features[gold >= 0] * np.int64(count) + first + gold[gold >= 0, None])
-        return cls(config, stored | {"pairs": np.unique(np.concatenate(pairs)).tolist()})
+            pairs.append(features[gold >= 0] * count + first + gold[gold >= 0, None])
+        return np.unique(np.concatenate(pairs))
 
-    def _numbered(self, found: list[tuple[list[str], NDArray[np.intp]]]) -> NDArray[np.int32]:
+    def _recoded(self, old: Columns, new: Columns) -> Codes:
+        """Each weight's code under new labels, or -1 if its label is gone."""
+        was, now = ([(c, tag) for c, x in enumerate(y.tags) for tag in x] for y in (old, new))
+        places = {label: place for place, label in enumerate(now)}
+        features, labels = np.divmod(self._pairs, self._labels)
+        moved = np.array([places.get(label, -1) for label in was])[labels]
+        return np.where(moved < 0, -1, features * len(now) + moved)
+
+    def continued(self, old: Columns, new: Columns, examples: Sequence[Example]) -> "SparseInputs":
+        """The same features for further training, with the pairs that its examples add."""
+        kept, found = self._recoded(old, new), values(self.config.templates, self.as_seen(examples))
+        pairs = np.union1d(kept[kept >= 0], self._pairs_in(found, examples, new)).tolist()
+        return SparseInputs(self.config, self.stored | {"labels": len(new.names), "pairs": pairs})
+
+    def inherited(
+        self, earlier: "SparseInputs", old: Columns, new: Columns, params: Params
+    ) -> Params:
+        """The parameters of the features that these have `continued`. New pairs start from 0."""
+        codes, weights = earlier._recoded(old, new), np.zeros(len(self._pairs), np.float32)
+        weights[self._pairs.searchsorted(codes[codes >= 0])] = params["weights"][codes >= 0]
+        return {"weights": weights}
+
+    def _numbered(self, found: Values) -> NDArray[np.int32]:
         columns = [
             np.array([numbers.get(text, unknown) for text in texts], np.int32)[which]
             for numbers, unknown, (texts, which) in zip(
