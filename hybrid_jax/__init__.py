@@ -4,6 +4,7 @@ Names load on first use, so importing the package costs nothing and touches no d
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -85,6 +86,12 @@ _NAMES = {
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = [*_MODULES, *_HOMES]
+
+
+# The names above are imported at their first use, which may be inside a `jit`. Importing this
+# module there would make JAX 0.12 trace and compile that function a second time.
+if "jax" in sys.modules:
+    importlib.import_module("jax.extend")
 
 
 def __getattr__(name: str) -> Any:

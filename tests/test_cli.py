@@ -14,6 +14,7 @@ def hybrid_jax(*arguments, cwd):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 def test_quickstart_comes_within_a_point_of_the_optimum(tmp_path, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS", raising=False)  # compiled as it is for users
     result = hybrid_jax("train", "quickstart", cwd=tmp_path)

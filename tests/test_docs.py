@@ -24,6 +24,7 @@ def examples(language):
     return [pytest.param(blocks, id=name) for name, blocks in found.items() if blocks]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blocks", examples("python"))
 def test_python_examples_run(blocks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -21,3 +21,12 @@ jobs:
             3.13
             3.11
       - run: .ci/run
+  slow-tests:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install ".[test]" && python -m pytest -n 2 -m slow

@@ -63,7 +63,11 @@ def _frequencies(
         raise ValueError(f"pseudocount must be finite and at least 0, not {pseudocount}.")
     for scopes, shape in zip(graph.topology.scopes, graph.factor_shapes(), strict=True):
         counts = np.full(shape, pseudocount / np.prod(shape[1:]))
-        np.add.at(counts, (np.arange(len(scopes)), *(labels[:, x] for x in scopes.T)), 1)
+        cells: list[NDArray[np.integer]] = [
+            np.arange(len(scopes)),
+            *(labels[:, x] for x in scopes.T),
+        ]
+        np.add.at(counts, tuple(cells), 1)
         result.append(counts / (len(labels) + pseudocount))
     return result
 

@@ -113,7 +113,7 @@ class _Reader:
         words = list(self._words)
         if UNKNOWN not in self._words and UNKNOWN.upper() not in self._words:
             added = Table(np.array([[len(words)]]), np.array([_NO_UNKNOWN]), np.zeros(1))
-            tables[0] = Table(*map(np.concatenate, zip(tables[0], added, strict=True)))
+            tables[0] = Table._make(map(np.concatenate, zip(tables[0], added, strict=True)))
             words.append(UNKNOWN)
         return NGramModel.from_tables(words, tables)
 

@@ -6,8 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
+from jaxtyping import Array, ArrayLike, Float
 
 from hybrid_jax.nn.layers import dense
 from hybrid_jax.structures.arrays import with_rank
@@ -35,7 +34,7 @@ class GraphCRF(nn.Module):
     """
 
     num_states: Sequence[int]
-    scopes: Sequence[ArrayLike]
+    scopes: Sequence[ArrayLike | Sequence[Sequence[int]]]
     hidden: int = 0
 
     @nn.compact
@@ -63,7 +62,7 @@ class GraphCRF(nn.Module):
 
 def displacement_graph(
     scores: Float[Array, "*batch parts rows columns"],
-    limbs: ArrayLike,
+    limbs: ArrayLike | Sequence[Sequence[int]],
     displacements: Float[Array, "limbs 2*rows-1 2*columns-1"],
 ) -> FactorGraph:
     """An MRF over where each part of a figure lies on a grid (Tompson et al. 2014).

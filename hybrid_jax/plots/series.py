@@ -43,8 +43,8 @@ def states(
 
     table, path = as_table(observations), np.asarray(path)
     if path.ndim == 1 and path.dtype.kind in "OUT" and labels is None:
-        path, words = pandas.factorize(path, sort=True)
-        labels = list(map(str, words))
+        numbers, words = pandas.factorize(path, sort=True)
+        path, labels = np.asarray(numbers), list(map(str, words))
     if table is None and np.ndim(observations) in (1, 2):  # type: ignore[arg-type]
         table = pandas.DataFrame(np.asarray(observations))
     if (

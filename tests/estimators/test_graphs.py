@@ -15,6 +15,7 @@ from tests.enumeration import close
 RING = [[0, 1], [1, 2], [2, 0]]
 
 
+@pytest.mark.slow
 def test_every_method_reaches_the_closed_forms_likelihood():
     script = runpy.run_path(str(Path(__file__).parents[2] / "experiments/fitting.py"))
     best, curves = script["fit_every_way"](400)

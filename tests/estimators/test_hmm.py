@@ -50,6 +50,7 @@ def stacked(sequences):
     return x.astype(float) if x.ndim == 2 else x[:, None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", EMISSIONS)
 def test_likelihood_posteriors_and_filtering(kind):
     (hmm, padded, sequences), theirs = model_and_data(kind), peer(kind)
@@ -121,6 +122,7 @@ def test_the_derivative_by_an_emission_probability_is_gamma_over_b():
     close(jax.grad(lambda b: hj.log_partition(chain(b)))(b), hj.marginals(chain(b)) / b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"covariance": "full"}, {"covariance": "full", "components": 2}]
 )

@@ -92,12 +92,14 @@ def check(case, objective, labels):
     close(flat(gradient), sum(gradient for _, gradient in expected), 2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", OURS, ids=lambda f: f.__name__)
 @pytest.mark.parametrize("name", MAIN_CASES)
 def test_value_and_gradient(name, objective):
     check(get_case(name), objective, get_case(name).some_labels())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "objective"),
     [
@@ -131,6 +133,7 @@ def k_best_risk(p, labels):
 EXACT = "nll", "hinge", "softmax_margin", "risk", "soft_mbr", "marginal_nll"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [*map(vars(hj.losses).get, EXACT), sampled_risk, k_best_risk])
 def test_forbidden_and_out_of_range_labels(loss):
     unary, pairwise = normal(0, (4, 2, 2), (2, 2))

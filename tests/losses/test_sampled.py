@@ -29,6 +29,7 @@ def value_and_gradient(case, objective):
     return values, flat(gradient)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["chain", "semi-markov"])
 def test_sampled_risk_is_unbiased_even_with_two_samples(name):
     case = get_case(name)

@@ -80,6 +80,7 @@ def test_span_marginals(name):
         close(marginals, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["chain", "semi-markov", "bioes", "iob2"])
 def test_span_mbr(name):
     case, tags = span_case(name)
@@ -122,6 +123,7 @@ def test_sampled_memory_does_not_grow_with_the_square_of_n():
     assert compiled.memory_analysis().temp_size_in_bytes < 2000 * 2000 * 4 * 4 / 2
 
 
+@pytest.mark.slow
 def test_each_decoder_wins_on_its_own_loss():
     """The truth is drawn from the model that is decoded."""
     unary, pairwise = normal(8, (3000, 6, 3), (3, 3))

@@ -20,6 +20,7 @@ def weights(run):
     return safetensors.numpy.load_file(run / "weights.safetensors")
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_average_even_if_it_is_interrupted(tmp_path, monkeypatch):
     config = schema.parse(documents.assemble("quickstart", documents.nest(CHANGES.items()))[0])
     trainer = Trainer()

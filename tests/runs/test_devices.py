@@ -66,6 +66,7 @@ def recipe(task, folder):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["text", "speech", "pose"])
 def test_devices_and_hosts_do_not_change_the_result(task, train, tmp_path):
     layouts = [("one", 1, 1), ("four", 4, 1), ("hosts", 1, 2)]
@@ -111,6 +112,7 @@ def lowers(function, *arguments):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["chain", "parallel", "semi-markov", "state-graph", "factor-graph", "loopy-tree"]
 )
@@ -128,6 +130,7 @@ def test_every_structure_lowers_for_cuda_and_tpu(name, as_on_a_gpu):
     assert lowers(everything, case.potentials)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["text", "sparse", "coupled", "speech", "pose"])
 def test_every_training_step_lowers_for_cuda_and_tpu(task, files, tmp_path, as_on_a_gpu):
     text = f"data.train={files}/train.txt"

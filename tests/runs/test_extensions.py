@@ -25,6 +25,7 @@ def scaled(structure, labels, by):
 """
 
 
+@pytest.mark.slow
 def test_own_code_trains_and_loads_only_when_trusted(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))

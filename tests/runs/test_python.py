@@ -44,6 +44,7 @@ def weak(tmp_path_factory):
     return model
 
 
+@pytest.mark.slow
 def test_pairs_or_several_files_are_the_same_data_as_one_file(files, run, tmp_path):
     data = corpora.sentences(200)
     halves = [corpora.write(tmp_path / "a", data[:90]), corpora.write(tmp_path / "b", data[90:])]
@@ -54,6 +55,7 @@ def test_pairs_or_several_files_are_the_same_data_as_one_file(files, run, tmp_pa
         assert list(digests) == list(json.loads((run / "run.json").read_text())["data"].values())
 
 
+@pytest.mark.slow
 def test_data_in_memory_is_not_kept_and_its_mistakes_are_placed(weak, tmp_path):
     assert weak.evaluate()["decoders"]["viterbi"] == weak.metrics["dev"]
     with pytest.raises(UserError, match=r"data\.train was given in memory"):
@@ -105,6 +107,7 @@ def test_the_posterior_agrees_with_predictions_and_records(weak):
     assert min(x["entropy"] for x in records) > 0.1
 
 
+@pytest.mark.slow
 def test_an_ensemble_decodes_the_mean_of_its_members(weak, run, files, tmp_path):
     both = hj.load([run, weak])
     mean = hj.combine([hj.load(run).posterior(WORDS), weak.posterior(WORDS)])
@@ -122,6 +125,7 @@ def test_runs_that_differ_in_their_labels_make_no_ensemble(run):
         hj.load([run, other])
 
 
+@pytest.mark.slow
 def test_runs_are_compared_with_a_paired_interval_and_their_errors(weak, run, files):
     arguments = "evaluate", weak.runs[0], run, files / "test.txt", "--errors", "--json"
     worse, better = json.loads(command(*arguments))
@@ -154,10 +158,13 @@ def test_folds_part_the_data(files):
     assert len(set.union(*(test for _, _, test in folds))) == 200
 
 
+@pytest.mark.slow
 def test_a_run_moves_to_new_labels_and_keeps_what_it_knew(run, tmp_path):
     data = [(x, [tag.replace("LOC", "CITY") for tag in y]) for x, y in corpora.sentences(30)]
     changes = SMALL | {"data.train": data, "train": {"epochs": 1, "learning_rate": 1e-9}}
-    moved = hj.train("tagger", changes | {"train.init_from": run}, out=tmp_path, progress=False)
+    share = json.loads((run / "vocabularies.json").read_text())["sparse_share"]
+    changes |= {"train.init_from": run, "sparse.share": share}
+    moved = hj.train("tagger", changes, out=tmp_path, progress=False)
     assert "S-CITY" in moved.labels and "S-LOC" not in moved.labels
     old = hj.load(run)
     theirs, ours = (x.posterior(WORDS).unary[..., x.labels.index("B-PER")] for x in (old, moved))

@@ -21,6 +21,7 @@ variants:
 """
 
 
+@pytest.mark.slow
 def test_a_sweep_tabulates_its_runs_and_does_not_repeat_them(tmp_path):
     (tmp_path / "s.yaml").write_text(SWEEP)
     arguments = "sweep", tmp_path / "s.yaml", "--out", tmp_path / "out"
@@ -37,6 +38,7 @@ def test_a_sweep_tabulates_its_runs_and_does_not_repeat_them(tmp_path):
     assert command(*arguments) == table and [path.stat().st_mtime_ns for path in runs] == written
 
 
+@pytest.mark.slow
 def test_a_grid_of_rates_compiles_once_and_is_ranked_on_development_data(tmp_path, monkeypatch):
     spread, steps = devices.spread_update, []
 

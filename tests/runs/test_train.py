@@ -12,6 +12,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import soundfile
 
 import hybrid_jax as hj
@@ -84,8 +85,11 @@ def test_a_full_disk_a_signal_and_a_damaged_checkpoint_change_nothing_in_the_end
     command(*recipe, "--out", tmp_path, "--resume")
     assert "4.safetensors is damaged" in caplog.text
     assert "Resuming after epoch 2 and 5 steps" in caplog.text
-    for name in ("weights.safetensors", "metrics.json"):
-        assert contents(tmp_path)[name] == contents(run)[name]
+    resumed, unbroken = contents(tmp_path), contents(run)
+    assert resumed["metrics.json"] == unbroken["metrics.json"]
+    # Not byte for byte, because safetensors writes its header's entries in any order.
+    weights = (safetensors.numpy.load(x["weights.safetensors"]) for x in (resumed, unbroken))
+    np.testing.assert_equal(*weights)
 
 
 def test_two_writers_cannot_share_a_run(recipe, tmp_path):

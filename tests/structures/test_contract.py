@@ -69,6 +69,7 @@ def test_top_k(case):
         assert (labels[count:, b] == -1).all() and (scores[count:, b] == -np.inf).all()
 
 
+@pytest.mark.slow
 def test_samples_follow_the_distribution(case):
     n = 5000
     samples = np.asarray(hj.sample(jax.random.key(0), case.structure, n))
@@ -78,6 +79,7 @@ def test_samples_follow_the_distribution(case):
         assert (abs(counts - n * r.p) <= 4.5 * np.sqrt(n * r.p * (1 - r.p)) + 2).all()
 
 
+@pytest.mark.slow
 def test_entropy_and_its_gradient(case):
     surprise = [np.where(r.allowed, r.log_partition - r.scores, 0) for r in case.references]
     pairs = list(zip(case.references, surprise, strict=True))
@@ -85,6 +87,7 @@ def test_entropy_and_its_gradient(case):
     close(case.gradient(hj.entropy), sum(r.covariance(s) for r, s in pairs), 2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MAIN_CASES + TREE_CASES)
 def test_kl_divergence(name):
     case = get_case(name)

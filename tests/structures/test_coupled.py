@@ -93,6 +93,7 @@ def test_top_k_and_samples():
         assert (abs(counts - n * r.p) <= 4.5 * np.sqrt(n * r.p * (1 - r.p)) + 2).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["nll", "hinge", "risk", "marginal_nll", "partial_nll"])
 def test_losses_and_their_gradients(name):
     objectives.check(get_case(), getattr(objectives, name), get_case().some_labels())

@@ -81,6 +81,7 @@ def test_evidence_conditions_the_graph():
     assert np.isnan(hj.score(graph, np.array([0, 0, 2, 0, 0]))).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["factor-graph", "loopy-tree"])
 def test_factor_marginals_and_mbr_under_factor_losses(name):
     case = get_case(name)

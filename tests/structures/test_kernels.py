@@ -34,6 +34,7 @@ def uses_kernels(*arguments):
 
 
 # Wide enough that XLA would hand a reduction to a library; each takes another layout or loop.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "tables", "masked", "spec"),
     [

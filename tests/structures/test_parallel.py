@@ -31,6 +31,7 @@ def test_it_equals_enumeration_to_second_order(name, monkeypatch):
     close(flat(second), sum(r.covariance(r.features @ flat(direction)) for r in case.references))
 
 
+@pytest.mark.slow
 def test_long_left_to_right_dead_and_invalid_chains_agree_with_the_sequential_path():
     unary, pairwise = normal(0, (4, 100_000, 3), (4, 1, 3, 3))
     pairwise[1, 0][np.tril_indices(3, -1)] = -np.inf

@@ -260,6 +260,7 @@ def test_9_every_matrix_product_asks_for_full_precision():
     assert products and all("HIGHEST" in line for line in products)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["nll", "risk", "entropy"])
 def test_10_a_shared_table_is_never_copied_to_every_edge(loss):
     batch, length, size = 32, 512, 500

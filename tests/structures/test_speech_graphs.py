@@ -17,6 +17,7 @@ def log_z(scores, graph):
     return hj.log_partition(hj.StateGraph(scores, graph.graph))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("states", ["short", 2])
 def test_a_transcript_sums_its_pronunciations_pauses_and_durations(states):
     topology, (scores,), total = speech.Topology(3, states), normal(0, (6, 6)), -np.inf

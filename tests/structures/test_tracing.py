@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import hybrid_jax as hj
@@ -24,6 +25,7 @@ def answers(unary, labels, lengths):
     )
 
 
+@pytest.mark.slow
 def test_explicitly_sharded_arrays_give_the_same_answers_sharded_alike():
     sharding = NamedSharding(jax.make_mesh((2,), ("data",)), PartitionSpec("data"))
     results = answers(*jax.device_put(BATCH, sharding))
@@ -37,6 +39,7 @@ def exported(function, *arrays):
     return jax.export.export(jax.jit(function))(*shapes)
 
 
+@pytest.mark.slow
 def test_an_export_takes_any_batch_size():
     jax.tree.map(close, exported(answers, *BATCH).call(*BATCH), answers(*BATCH))
 

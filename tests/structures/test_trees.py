@@ -40,6 +40,7 @@ def check_queries(case, *, lists):
             np.testing.assert_allclose(drawn, r.p[r.p > 1e-9], atol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:invalid value")  # from enumerating a sentence with no tree
 @pytest.mark.parametrize("single_root", [True, False])
 @pytest.mark.parametrize("projective", [False, True])
@@ -55,6 +56,7 @@ def test_sharp_and_forbidden_spans():
         check_queries(span_tree_case(sharp(seed, (4, 4, 4, 2)), [4, 4, 3, 2]), lists=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("margin", [10, 40, 100, 1000])
 def test_words_that_prefer_each_other(margin):
     """A determinant in float32 is singular once the cycle leads by 17 nats."""

@@ -37,6 +37,7 @@ def train(archive, out, *changes):
     return json.loads((out / "metrics.json").read_text())["test"]["accuracy"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "objective", ["likelihood", "hinge", "softmax_margin", "risk", "marginal", "soft_mbr"]
 )
@@ -44,6 +45,7 @@ def test_every_objective_learns_the_transitions(archive, tmp_path, objective):
     assert train(archive, tmp_path, f"objective.kind={objective}") > 95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sampled_risk", "k_best_risk"])
 def test_the_risk_of_a_whole_labelling_is_learnt(archive, tmp_path, kind):
     objective = f"objective={{kind: {kind}, loss: edit_distance, candidates: 8}}"

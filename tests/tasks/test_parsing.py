@@ -67,6 +67,7 @@ def test_it_learns_crossing_arcs_and_an_ensemble_agrees(model):
     assert hj.load([*model.runs, *model.runs]).predict(WORDS) == ARCS
 
 
+@pytest.mark.slow
 def test_the_decoders_and_records_are_those_of_the_posterior(model):
     rng = random.Random(0)  # words in no order, about which the model is unsure
     words = [rng.choices(["the", "dog", "barks", "himself"], k=4 + n % 2) for n in range(20)]

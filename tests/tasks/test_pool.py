@@ -44,6 +44,7 @@ def test_each_model_has_learned_by_itself_and_the_pool_is_their_mean(source):
     assert abs(network - sparse).max() > 1
 
 
+@pytest.mark.slow
 def test_a_network_that_reads_nothing_is_outweighed(files, tmp_path):
     blind = "embedding={size: 1, characters: null, affixes: 0, min_count: 9999}", "encoder.hidden=1"
     sparse = "sparse.templates=['word[0]', 'shape[-1]']", "head.kind=segment"

@@ -18,6 +18,7 @@ ONLY = ["embedding={size: 0, characters: null}", "encoder={kind: window, width: 
 ONLY += ["sparse=null"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "fine_tune"), [("bert", False), ("modernbert", True)])
 def test_a_run_learns_and_needs_no_model_afterwards(recipe, tmp_path, family, fine_tune):
     model = tiny_encoders.save(tmp_path / "model", family, spread=0.05)
@@ -32,6 +33,7 @@ def test_a_run_learns_and_needs_no_model_afterwards(recipe, tmp_path, family, fi
     assert (abs(after - before).max() > 0) == fine_tune and abs(after - before).max() < 0.01
 
 
+@pytest.mark.slow
 def test_fine_tuning_takes_up_where_a_frozen_run_ended(recipe, tmp_path):
     model = tiny_encoders.save(tmp_path / "model", "bert", spread=0.05)
     recipe = *recipe, *ONLY, f"embedding.pretrained.name={model}"

@@ -59,6 +59,7 @@ def read(path, **keys):
     ]
 
 
+@pytest.mark.slow
 def test_spans_have_their_place_their_text_and_the_probability_of_their_tokens(model):
     found = model.tag(TEXT)
     assert places(found) == NAMES and [x["text"] for x in found] == ["Ann Bo", "São", "Cy"]
@@ -246,6 +247,7 @@ def test_a_segmenter_learns_from_conllu(saved, tmp_path):
         written(model, saved("我喜欢北京\n", "a.txt"))
 
 
+@pytest.mark.slow
 def test_feats_are_scored_by_feature_and_written_as_valid_conllu(saved, tmp_path):
     ann, met = "1 Ann N Case=Nom|Number=Sing _", "2 met V Tense=Past _"
     du = "3-4 du _ _ _", "3 de P _ _", "4 le D _ _"

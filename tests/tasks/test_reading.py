@@ -246,6 +246,7 @@ def test_plain_text_is_not_taken_for_columns(run, saved, text):
         command("predict", run, saved(text))
 
 
+@pytest.mark.slow
 def test_a_table_in_another_encoding_and_spelling_is_predicted_and_scored(run, saved):
     data = [(words, [tag.replace("-", "_") for tag in tags]) for words, tags in DATA]
     table = "id,Word,Tag\n" + decomposed(laid_out("{i},{word},{tag}", data))
@@ -289,6 +290,7 @@ def test_score_on_named_columns_json_lines_and_plain_letters(saved):
     assert scores("".join(f"a {x} {x}\n" for x in "EEEBBBBBBEEE")) == [100, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["crf", "segment"])
 def test_no_decoder_gives_o_where_the_files_have_none(recipe, tmp_path, head):
     rng = np.random.default_rng(0)

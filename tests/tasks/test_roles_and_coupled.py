@@ -11,6 +11,7 @@ ROLES = ["data.word_column=0", "data.first_role_column=1"]
 SMALL = [*corpora.SMALL, "embedding.characters=null"]
 
 
+@pytest.mark.slow
 def test_roles_are_learned_and_written_as_brackets(tmp_path):
     path, run = corpora.write_roles(tmp_path / "roles.txt"), tmp_path / "run"
     encoder = "encoder={kind: sentence, pool: sequence, width: 5}"
@@ -37,6 +38,7 @@ def test_bad_brackets_are_named(tmp_path, text, message):
         command("train", "roles", *ROLES, f"data.train={tmp_path}/r", "--out", tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_coupled_chains_learn_both_columns_and_loopy_agrees(files, tmp_path):
     command("train", "pos-chunk", *SMALL, f"data.train={files}/train.txt", "--out", tmp_path)
     model = hj.load(tmp_path)

@@ -61,6 +61,7 @@ def test_a_crf_learns_from_a_table_with_gaps_in_features_and_labels(crf):
     assert set(crf.metrics["dev"]) == {"accuracy", "macro_f1", "segment_f1"}
 
 
+@pytest.mark.slow
 def test_an_hmm_finds_the_states_and_their_number(hmm):
     table = readings(seed=1)
     found = hj.load(hmm.runs).predict(table)
@@ -69,6 +70,7 @@ def test_an_hmm_finds_the_states_and_their_number(hmm):
     assert sorted(np.round(hmm.hmm().emissions.parts[0].means[:, 0] - 1.7e9)) == [0, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["crf", "hmm"])
 def test_blocks_give_the_answers_of_the_whole_sequence(name, request, monkeypatch):
     model, table = request.getfixturevalue(name), readings(400, seed=2)

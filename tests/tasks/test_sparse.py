@@ -24,6 +24,7 @@ def test_templates_stop_at_the_ends_of_a_sentence():
     ]
 
 
+@pytest.mark.slow
 def test_lbfgs_and_conjugate_gradient_reach_one_optimum(files, tmp_path):
     data = [f"data.{split}={files / split}.txt" for split in ("train", "test")]
     losses = []

@@ -90,6 +90,7 @@ def test_forced_alignment_as_ctm_and_textgrid(hybrid, corpus, tmp_path):
         hj.load(hybrid).align(corpus / "0.wav", "ab " * 99)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -105,6 +106,7 @@ def test_ctc_and_the_transducer_learn(corpus, tmp_path, changes):
     )  # greedy
 
 
+@pytest.mark.slow
 def test_frames_then_a_gmm_separately_then_jointly_and_the_collapse(corpus, tmp_path):
     timed = f"data.alignments={corpus}/phones.ctm"
     assert (

@@ -39,6 +39,7 @@ def train(corpus, out, *changes):
     return out
 
 
+@pytest.mark.slow
 def test_an_estimated_model_tells_homophones_apart(corpus, tmp_path):
     run = train(corpus, tmp_path, "language_model.order=2")
     model = hj.load(run)

@@ -32,6 +32,7 @@ def train(corpus, folder, changes):
     return hj.train("speech-pretrained", base | changes, out=folder / "run", progress=False)
 
 
+@pytest.mark.slow
 def test_a_frozen_encoder_learns_and_its_run_stands_alone(corpus, tmp_path, monkeypatch):
     tiny_speech_encoders.save(tmp_path / "model")
     assert train(corpus, tmp_path, {}).metrics["dev"]["wer"] < 15
@@ -48,6 +49,7 @@ def test_a_frozen_encoder_learns_and_its_run_stands_alone(corpus, tmp_path, monk
     assert model.evaluate()["decoders"]["viterbi"]["wer"] < 15
 
 
+@pytest.mark.slow
 def test_fine_tuning_trains_all_but_the_convolutions(corpus, tmp_path):
     tiny_speech_encoders.save(tmp_path / "model")
     model = train(corpus, tmp_path, {"features.pretrained.fine_tune": True, "system.kind": "ctc"})

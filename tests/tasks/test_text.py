@@ -35,6 +35,7 @@ def test_the_run_learned_and_its_folder_is_whole(run):
     assert (run / "curve.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_a_run_that_asks_for_bfloat16_learns(recipe, tmp_path):
     command(*recipe, "train.precision=bfloat16", "--out", tmp_path)
     assert metrics_of(tmp_path)["test"]["f1"] > 99
@@ -115,6 +116,7 @@ def test_predicts_options_on_files(run, tmp_path):
         command("predict", run, path, "--decoder", "haming")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scheme", "changes"),
     [
@@ -141,6 +143,7 @@ def test_other_heads_and_encoders_learn_and_answer_in_the_users_scheme(
     assert [line.split()[-1] for line in lines if line] == schemes.convert(TAGS, scheme)
 
 
+@pytest.mark.slow
 def test_conllu_comes_back_with_only_its_labels_filled_in(recipe, tmp_path):
     def conllu(data):
         rows = (
@@ -193,6 +196,7 @@ def test_a_second_prediction_does_not_compile(model, caplog):
     assert "Compiling" not in caplog.text
 
 
+@pytest.mark.slow
 def test_learning_with_half_the_labels_unknown(recipe, tmp_path):
     rng = np.random.default_rng(0)
     data = [
@@ -215,6 +219,7 @@ def test_learning_with_half_the_labels_unknown(recipe, tmp_path):
     assert metrics_of(tmp_path / "run")["test"]["f1"] > 95
 
 
+@pytest.mark.slow
 def test_a_cost_matrix_by_name_steers_the_decoder(recipe, run, tmp_path):
     costs = "decoders.shy={kind: additive, costs: {O: {B-LOC: 0}, B-LOC: {B-LOC: 1}}}"
     changes = costs, f"train.init_from={run}", "train.epochs=1", "train.learning_rate=1e-6"

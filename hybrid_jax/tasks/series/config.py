@@ -150,7 +150,7 @@ class SeriesConfig(TaskConfig):
                 label,
             )
         readings = Readings.fit(self.embedding, splits.train)
-        vocabularies = {"labels": labels, "inputs": readings.stored}
+        vocabularies: Vocabularies = {"labels": labels, "inputs": readings.stored}
         if isinstance(self.head, DurationHead):
             vocabularies["max_length"] = self.head.longest(splits.train)
         if source:

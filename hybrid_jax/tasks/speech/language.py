@@ -169,7 +169,7 @@ class Words:
         ]
         points, best = list(itertools.chain(*grid)), self.weights({})
         distances = [abs(math.log(x.weight)) + abs(x.word_penalty) for x in points]
-        sample, tried = dev[:: math.ceil(len(dev) / _TUNED_RECORDINGS)], set()
+        sample, tried = dev[:: math.ceil(len(dev) / _TUNED_RECORDINGS)], set[Weights]()
         while best not in tried and len(tried) < _ROUNDS and len(set(points)) > 1:
             tried.add(best)
             errors = np.sum([_errors(self.lattice(x, best), y, points) for x, y in sample], 0)
