@@ -71,8 +71,9 @@ def read_parts(path: Path, encoding: str = "utf-8") -> Iterator[str]:
 
 def _undecoded(path: Path, line: int, encoding: str) -> UserError:
     return UserError(
-        f"{path}, line {line}: not {encoding} text. Save it as UTF-8 text, or name its encoding: "
-        "data.encoding for sentences, embedding.vectors.encoding for word vectors."
+        f"{path}, line {line}: not {encoding} text. Save it as UTF-8 text, or name its encoding "
+        "in data.encoding, in embedding.vectors.encoding for word vectors, or as a function's "
+        "`encoding`."
     )
 
 

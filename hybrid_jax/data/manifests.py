@@ -157,7 +157,7 @@ def _nemo(folder: Path, place: str, line: str) -> Utterance:
         if start:
             utterance = utterance._replace(name=f"{utterance.name}-{start:.3f}")
     speakers = (record[key] for key in _HEADINGS["speaker"] if record.get(key) is not None)
-    words = None if text is None else tuple(text.split())
+    words = None if text is None else spoken_words(text)
     return utterance._replace(speaker=str(next(speakers, "")), words=words)
 
 

@@ -141,14 +141,17 @@ def transcript_beside(file: Path, encoding: str) -> tuple[str, ...] | None:
 
 
 def _words(siblings: _Siblings, encoding: str) -> tuple[str, ...] | None:
-    """A TextGrid's transcript is its tier of words or, if it has none, all its labels in turn."""
+    """A TextGrid's transcript is its tier of words or, if it has none, all its labels in turn.
+
+    A file with no words counts as no transcript, since it may be one that was never filled in.
+    """
     if text := siblings.get(".lab") or siblings.get(".txt"):
-        return _transcript(text[0](), text[1], encoding)
+        return _transcript(text[0](), text[1], encoding) or None
     if not (grid := siblings.get(".textgrid")):
         return None
     tiers = parse_textgrid(grid[0](), grid[1])
     labels = words_and_phones(tiers).get("words") or sorted(x for y in tiers.values() for x in y)
-    return spoken_words(" ".join(x.label for x in labels))
+    return spoken_words(" ".join(x.label for x in labels)) or None
 
 
 def _marked(siblings: _Siblings) -> dict[str, list[Timed]]:

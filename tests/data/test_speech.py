@@ -373,3 +373,11 @@ def test_links_are_followed_and_no_folder_is_read_twice(tmp_path):
         ]()
         == b"a"
     )
+
+
+@pytest.mark.parametrize("text", ["", " ...\n"])
+def test_a_transcript_with_no_words_is_no_transcript(tmp_path, text):
+    (tmp_path / "a.wav").touch()
+    (tmp_path / "a.lab").write_text(text)
+    assert speech.read_corpus(tmp_path).train[0].words is None
+    assert speech.transcript_beside(tmp_path / "a.wav", "utf-8") is None

@@ -206,3 +206,10 @@ def test_the_earthquakes_reach_the_published_likelihood(real_data):
     for seed in range(5):
         hmm, _ = fit_hmm(jax.random.key(seed), counts, 3, emissions="poisson")
         assert round(float(hmm.log_likelihood(counts)), 2) == -328.53
+
+
+def test_em_goes_on_when_the_variance_floor_makes_its_first_step_lose():
+    rng = np.random.default_rng(0)
+    readings = np.repeat(rng.permutation(np.arange(20) % 2), 20) * 8 + rng.normal(size=400)
+    hmm, _ = fit_hmm(0, np.c_[readings, np.full(400, 1.5)], states=2, min_variance=[0.01, 1.0])
+    assert np.diag(hmm.transitions).min() > 0.93

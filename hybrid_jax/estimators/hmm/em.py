@@ -157,7 +157,9 @@ class _Run:
     def record(self, models: Any, total: float, least_gain: float | None) -> None:
         if not self.going:
             return
-        converged = least_gain is not None and total - self.total < least_gain
+        # A start may be narrower than the variance floor, and then the first step loses.
+        gain = abs(total - self.total) if len(self.totals) == 1 else total - self.total
+        converged = least_gain is not None and gain < least_gain
         self.going = bool(np.isfinite(total)) and not converged
         if not (converged and total < self.total):  # a step that only rounding moved is undone
             self.totals.append(total)
