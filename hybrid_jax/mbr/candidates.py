@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hybrid_jax.errors import choices
-from hybrid_jax.mbr.sequence_losses import edit_distance
+from hybrid_jax.mbr.sequence_losses import edit_distance, numbered
 
 Candidate = TypeVar("Candidate")
 Truth = TypeVar("Truth")
@@ -106,6 +106,8 @@ def _distinct(name: str, items: Iterable[Any]) -> tuple[list[Any], NDArray[np.in
     """The items without repeats, and each original item's place among those."""
     if isinstance(items, str | bytes):
         raise TypeError(f"{name} should be a list, and not one string.")
+    if isinstance(items, Mapping):
+        raise TypeError(f"{name} should be a list. Give a dict's keys, and its values as weights.")
     if not (items := list(items)):
         raise ValueError(f"{name} is empty.")
     seen: dict[Hashable, tuple[int, Any]] = {}
@@ -131,11 +133,10 @@ def _key(item: Any) -> Hashable:
 
 
 def _symbols(sequence: Any) -> Sequence[Hashable]:
-    """A sequence as `edit_distance` reads it, without the negative numbers that pad it."""
-    if isinstance(sequence, str):
-        return sequence
-    symbols = sequence.tolist() if hasattr(sequence, "tolist") else sequence
-    return [x for x in symbols if not (isinstance(x, int | np.integer) and x < 0)]
+    """A sequence as `edit_distance` reads it: an array without the negative numbers that pad it."""
+    if not isinstance(sequence, np.ndarray | jax.Array):
+        return sequence if isinstance(sequence, str) else list(sequence)
+    return [x for x in sequence.tolist() if not (isinstance(x, int) and x < 0)]
 
 
 def _words(text: Any) -> Sequence[Hashable]:
@@ -159,15 +160,10 @@ def _edit_risks(
     from rapidfuzz.distance import Levenshtein
     from rapidfuzz.process import cdist
 
-    # RapidFuzz tells symbols apart by their hashes, which differ for certain only among numbers.
-    numbers: dict[Hashable, int] = {}
-
-    def numbered(sequences: list[Sequence[Hashable]]) -> list[Sequence[Hashable]]:
-        return [[numbers.setdefault(x, len(numbers)) for x in symbols] for symbols in sequences]
-
     if not all(isinstance(x, str) for x in (*predictions, *truths)):
-        same, predictions = truths is predictions, numbered(predictions)
-        truths = predictions if same else numbered(truths)
+        numbers: dict[Hashable, int] = {}
+        same, predictions = truths is predictions, numbered(predictions, numbers)
+        truths = predictions if same else numbered(truths, numbers)
     rows = max(_LARGEST_TABLE // len(truths), 1)
     blocks = [predictions[start : start + rows] for start in range(0, len(predictions), rows)]
     if len(blocks) == 1:

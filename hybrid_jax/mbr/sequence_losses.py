@@ -1,10 +1,12 @@
 """Losses between two labellings, for `sampled` and `reranked`. Negative entries are skipped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from hybrid_jax.schemes import TagSet
@@ -21,20 +23,41 @@ def _compact(labels: ArrayLike) -> tuple[Array, Array]:
     return jnp.full_like(labels, -1).at[place].set(labels, mode="drop"), kept.sum()
 
 
-@jax.jit
-def edit_distance(predicted: Int[Array, " m"], true: Int[Array, " n"]) -> Int[Array, ""]:
-    """The Levenshtein distance between two arrays of labels, as a traceable loss.
+def edit_distance(
+    predicted: ArrayLike | Sequence[Hashable], true: ArrayLike | Sequence[Hashable]
+) -> Int[Array, ""] | int:
+    """The Levenshtein distance. Between arrays of labels it is a traceable loss.
 
     Args:
-        predicted: Labels [m]. Negative entries are skipped.
-        true: Labels [n]. Negative entries are skipped.
+        predicted: A string, a list of any items, or an array of labels [m]. In an array, negative
+            entries are padding, and are skipped.
+        true: The reference, in the same form.
 
     Returns:
         The fewest insertions, deletions and substitutions that turn one into the other.
 
     >>> int(edit_distance(jnp.array([1, 2, 3, -1]), jnp.array([2, 3, 4, 5])))
     3
+    >>> edit_distance("cat", "coat")
+    1
     """
+    pair: Any = predicted, true
+    if any(isinstance(x, jax.Array | np.ndarray) for x in jax.tree.leaves(pair)):
+        return _array_distance(*pair)
+    from rapidfuzz.distance import Levenshtein
+
+    return Levenshtein.distance(*numbered(pair, {}))
+
+
+def numbered(
+    sequences: Iterable[Iterable[Hashable]], numbers: dict[Hashable, int]
+) -> list[Sequence[Hashable]]:
+    """Symbols as numbers. RapidFuzz compares hashes, and those of other things may collide."""
+    return [[numbers.setdefault(x, len(numbers)) for x in symbols] for symbols in sequences]
+
+
+@jax.jit
+def _array_distance(predicted: Int[Array, " m"], true: Int[Array, " n"]) -> Int[Array, ""]:
     (predicted, rows), (true, columns) = _compact(predicted), _compact(true)
     if not (len(predicted) and len(true)):
         return rows + columns

@@ -103,6 +103,6 @@ def _of_errors(errors: Mapping[str, Any]) -> list[str]:
     ]
     for worst in errors["worst"]:
         shown = [list(mistake.values()) for mistake in worst["mistakes"][:_MISTAKES]]
-        opening = f"{worst['place']} has {len(worst['mistakes'])} mistakes: {worst['example']}"
+        opening = f"{worst['place']} has {len(worst['mistakes'])} wrong: {worst['example']}"
         parts.append(f"{_escaped(opening)}\n\n{markdown(['kind', *keys[1:3], 'where'], shown)}")
     return parts

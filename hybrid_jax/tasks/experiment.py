@@ -49,6 +49,8 @@ class Experiment:
         data = self.task.config.data
         if data.fold is None and data.folds != type(data).model_fields["folds"].default:
             counts += " data.folds has no effect without data.fold, which says the part to test on."
+        if origin := self.task.config.train.init_from:
+            counts += f" Training starts from the weights and vocabularies of {origin}."
         return [counts, *self.task.summary(self.splits.train)]
 
     def fingerprint(self) -> dict[str, str]:
@@ -65,7 +67,11 @@ class Experiment:
             return initial
         inherited = self.task.inherit(self._source)
         expected = jax.eval_shape(self.init, jax.random.key(0), learner.first_part(self))
-        check_tree(inherited, expected, "train.init_from: the networks differ.", whole=False)
+        problem = (
+            "train.init_from: give the sizes that are in the other run's config.yaml, such as "
+            "encoder.hidden, for the networks differ."
+        )
+        check_tree(inherited, expected, problem, whole=False)
         return learner.overlaid(initial, inherited)
 
     @cached_property

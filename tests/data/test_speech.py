@@ -251,7 +251,7 @@ def test_channels_that_cancel_are_refused(tmp_path):
 
 
 @given(
-    sentences=st.lists(st.lists(st.sampled_from(["path", "\xe9t\xe9", "a,b", "1"])), min_size=1),
+    sentences=st.lists(st.lists(st.sampled_from(["path", "\xe9t\xe9", "1,000", "1"])), min_size=1),
     order=st.permutations([0, 1, 2]),
     names=st.sampled_from([("Path", "Transcript", "Speaker"), ("file_name", "text", "speaker_id")]),
     suffix=st.sampled_from(["tsv", "csv", "jsonl"]),

@@ -83,3 +83,9 @@ def test_padded_arrays_are_read_as_edit_distance_reads_them():
 def test_mistakes_are_named(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         hj.mbr.choose(*arguments)
+
+
+def test_lists_keep_their_negative_items_and_the_loss_can_be_wrapped():
+    for loss in hj.mbr.edit_distance, lambda a, b: hj.mbr.edit_distance(a, b):
+        assert hj.mbr.choose([[-1], [-2], [-2]], loss).index == 1
+        assert hj.mbr.choose(["kot", "kit", "kite"], loss).index == 1

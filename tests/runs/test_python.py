@@ -161,6 +161,7 @@ def test_folds_part_the_data(files):
 @pytest.mark.slow
 def test_a_run_moves_to_new_labels_and_keeps_what_it_knew(run, tmp_path):
     data = [(x, [tag.replace("LOC", "CITY") for tag in y]) for x, y in corpora.sentences(30)]
+    data += [(["Quito"], ["B-CITY"])] * 5  # new features move the numbers of the old ones
     changes = SMALL | {"data.train": data, "train": {"epochs": 1, "learning_rate": 1e-9}}
     share = json.loads((run / "vocabularies.json").read_text())["sparse_share"]
     changes |= {"train.init_from": run, "sparse.share": share}

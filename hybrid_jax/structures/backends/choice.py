@@ -90,7 +90,9 @@ def obstacle(name: str, platform: str) -> str | None:
     if name == "triton":
         interpreted = os.environ.get("TRITON_INTERPRET") == "1"
         if not importlib.util.find_spec("triton" if interpreted else "jax_triton"):
-            return "it needs Python 3.12 or later on Linux, and pip install 'hybrid-jax[cuda]'"
+            return (
+                "it needs an NVIDIA GPU, Python 3.12 or later, and pip install 'hybrid-jax[cuda]'"
+            )
         if platform != "gpu" and not interpreted:
             return "it needs an NVIDIA GPU"
     return None

@@ -9,7 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import NDArray
 
 from hybrid_jax.data import metrics as scoring
-from hybrid_jax.errors import UserError
+from hybrid_jax.errors import UserError, choices
 from hybrid_jax.structures.trees import LabelledTree
 from hybrid_jax.tasks.batching import Pack, Sizes
 from hybrid_jax.tasks.config import Trained
@@ -77,7 +77,10 @@ class Parser(SequenceTask):
         for example in examples:
             for word, (head, relation) in enumerate(example.labels):
                 if relation not in numbers:
-                    raise UserError(f"{example.place(word)}: the model has no {relation!r}.")
+                    raise UserError(
+                        f"{example.place(word)}: the model has no relation {relation!r}. "
+                        f"{choices(relation, self.labels)}"
+                    )
                 rows.append((UNKNOWN if head is None else head, numbers[relation], word))
         table = np.array([*rows, (0, UNKNOWN, 0)], np.int32)  # padding reads the last row
 
@@ -131,7 +134,10 @@ class Parser(SequenceTask):
     def spell(self, labels: NDArray[np.int32], example: Example | None = None) -> Any:
         arcs = [divmod(label, len(self.labels)) for label in labels.tolist() if label >= 0]
         if example and len(arcs) != len(example.inputs):
-            raise UserError(f"{example.place()}: no tree of this sentence is allowed.")
+            raise UserError(
+                f"{example.place()}: no tree of this sentence is allowed. Check that the given "
+                "heads leave one root, and that only it has a relation that roots had in training."
+            )
         return [(head, self.labels[relation]) for head, relation in arcs]
 
     def prediction(self, example: Example, answer: Answer) -> Any:

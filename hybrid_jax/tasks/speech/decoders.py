@@ -137,7 +137,7 @@ class Search:
             return jnp.where(scored, labels, -1)
 
         def errors(predicted: Array, true: Array) -> Array:
-            return mbr.edit_distance(spoken(predicted), spoken(true))
+            return jnp.asarray(mbr.edit_distance(spoken(predicted), spoken(true)))
 
         paths = StateGraph(scale * acoustics.scores, graph.graph, acoustics.lengths)
         return (

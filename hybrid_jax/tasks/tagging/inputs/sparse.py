@@ -122,6 +122,13 @@ def values(templates: Sequence[str], examples: Sequence[Example]) -> Values:
     return result
 
 
+def _frequent(found: Values, least: int) -> list[list[str]]:
+    return [
+        [x for x, count in zip(texts, np.bincount(which), strict=True) if count >= least]
+        for texts, which in found
+    ]
+
+
 class SparseInputs(TextInputs):
     """Features are numbered template by template, each beginning with its unknown value."""
 
@@ -154,11 +161,7 @@ class SparseInputs(TextInputs):
                     f"{key}.templates: feature{number}, but data.feature_columns has {columns}."
                 )
         found = values(config.templates, with_composed_text(examples))
-        known = [
-            [x for x, n in zip(texts, np.bincount(which), strict=True) if n >= config.min_count]
-            for texts, which in found
-        ]
-        count = len(labels.names)
+        known, count = _frequent(found, config.min_count), len(labels.names)
         stored = {"columns": columns, "labels": count, "values": known, **COMPOSED}
         if config.all_pairs:
             if (size := sum(map(len, known)) * count) > MAX_PAIRS:
@@ -180,25 +183,32 @@ class SparseInputs(TextInputs):
             pairs.append(features[gold >= 0] * count + first + gold[gold >= 0, None])
         return np.unique(np.concatenate(pairs))
 
-    def _recoded(self, old: Columns, new: Columns) -> Codes:
-        """Each weight's code under new labels, or -1 if its label is gone."""
+    def _recoded(self, earlier: "SparseInputs", old: Columns, new: Columns) -> Codes:
+        """The code here of each weight of an earlier model, or -1 if its label is gone."""
         was, now = ([(c, tag) for c, x in enumerate(y.tags) for tag in x] for y in (old, new))
         places = {label: place for place, label in enumerate(now)}
-        features, labels = np.divmod(self._pairs, self._labels)
-        moved = np.array([places.get(label, -1) for label in was])[labels]
-        return np.where(moved < 0, -1, features * len(now) + moved)
+        features, labels = np.divmod(earlier._pairs, earlier._labels)
+        labels = np.array([places.get(label, -1) for label in was])[labels]
+        templates = earlier._bounds.searchsorted(features, "right") - 1
+        features += (self._bounds - earlier._bounds)[templates]
+        return np.where(labels < 0, -1, features * len(now) + labels)
 
     def continued(self, old: Columns, new: Columns, examples: Sequence[Example]) -> "SparseInputs":
-        """The same features for further training, with the pairs that its examples add."""
-        kept, found = self._recoded(old, new), values(self.config.templates, self.as_seen(examples))
-        pairs = np.union1d(kept[kept >= 0], self._pairs_in(found, examples, new)).tolist()
-        return SparseInputs(self.config, self.stored | {"labels": len(new.names), "pairs": pairs})
+        """These features and pairs for further training, and after them those of its examples."""
+        found = values(self.config.templates, self.as_seen(examples))
+        both = zip(self.stored["values"], _frequent(found, self.config.min_count), strict=True)
+        known = [list(dict.fromkeys(ours + theirs)) for ours, theirs in both]
+        stored = self.stored | {"labels": len(new.names), "values": known}
+        grown = SparseInputs(self.config, stored | {"pairs": []})
+        kept = grown._recoded(self, old, new)
+        pairs = np.union1d(kept[kept >= 0], grown._pairs_in(found, examples, new))
+        return SparseInputs(self.config, stored | {"pairs": pairs.tolist()})
 
     def inherited(
         self, earlier: "SparseInputs", old: Columns, new: Columns, params: Params
     ) -> Params:
         """The parameters of the features that these have `continued`. New pairs start from 0."""
-        codes, weights = earlier._recoded(old, new), np.zeros(len(self._pairs), np.float32)
+        codes, weights = self._recoded(earlier, old, new), np.zeros(len(self._pairs), np.float32)
         weights[self._pairs.searchsorted(codes[codes >= 0])] = params["weights"][codes >= 0]
         return {"weights": weights}
 
