@@ -1,6 +1,6 @@
 """Data parallelism: a batch has one part for each device, and each device runs the same code."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import cache
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from hybrid_jax.nn.layers import AXIS
+from hybrid_jax.structures.calls import quick_to_compile
 from hybrid_jax.training import hosts
 
 _SHARED, _SPLIT = PartitionSpec(), PartitionSpec(AXIS)
@@ -58,13 +59,17 @@ def fetch(tree: Any) -> Any:
     return jax.device_get(tree if hosts.alone() else _gather()(split(tree)))
 
 
-def spread(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-    """Compile `function(shared, part)` to run on all the parts at once, and stack the results."""
+def spread(function: Callable[..., Any], *, quickly: bool = False) -> Callable[[Any, Any], Any]:
+    """Compile `function(shared, part)` to run on all the parts at once, and stack the results.
+
+    `quickly` halves the time to compile on a CPU. It slows a network, but not a decoder.
+    """
+    options = quick_to_compile() if quickly else None
 
     def on_device(shared: Any, parts: Any) -> Any:
         return jax.tree.map(lambda x: x[None], function(shared, _own(parts)))
 
-    return _compiled(on_device, (_SHARED, _SPLIT), _SPLIT)
+    return _compiled(on_device, (_SHARED, _SPLIT), _SPLIT, compiler_options=options)
 
 
 def spread_update(update: Callable[..., Any], *, deterministic: bool) -> Callable[..., Any]:
@@ -117,5 +122,6 @@ class Compiled:
                 return function(*part) if shared is None else function(shared, *part)
 
         if name not in self._functions:
-            self._functions[name] = spread(call)
+            is_network = isinstance(shared, Mapping)  # of its parameters
+            self._functions[name] = spread(call, quickly=not is_network)
         return self._functions[name](shared, parts)
