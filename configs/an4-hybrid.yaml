@@ -2,4 +2,4 @@
 extends: speech
 data: {dataset: an4, pronunciations: first, dev_fraction: 0.08}
 language_model: {order: 3}
-train: {epochs: 64}
+train: {epochs: 128, average: 0.2}

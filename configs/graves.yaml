@@ -4,6 +4,7 @@ seeds: [0]
 metrics: [per, wer]
 common:
   train.epochs: 12
+  train.average: 0
   language_model: null
   encoder.dropout: 0  # as in the paper, weight noise is the only regulariser
   augment: {warp: 0, tempo: 0, contrast: 0, band_mask: 0, time_mask: 0}

@@ -58,6 +58,9 @@ def main(wanted: list[str]) -> None:
     for name, make in processes.items():
         if not wanted or name in wanted:
             write(name, make())
+    if wanted and set(wanted) <= set(processes):  # the other tables' peers need not be installed
+        plot()
+        return
     # Only now: a child's peak memory is never reported below its parent's.
     import chain
     import direct

@@ -14,13 +14,13 @@ from hybrid_jax.data.columns import read_blocks
 from hybrid_jax.runs.tables import markdown
 
 OURS = (sys.executable, "-m", "hybrid_jax")
-# The PyTorch tagger's sizes, to tell a faster implementation from a smaller model.
+# The PyTorch tagger's sizes and epochs, to tell a faster implementation from a smaller model.
 SAME_NETWORK = (
     "embedding.size=100",
     "embedding.characters.max_length=20",
     "encoder={hidden: 200, layers: 1}",
     "head.scheme=iob2",
-    "train={epochs: 3, batch_tokens: 750}",
+    "train={epochs: 15, batch_tokens: 750}",
 )
 
 
@@ -71,34 +71,6 @@ def table() -> str:
             folder / "peer",
         )
         rates = [f"{rate:,.0f}" for rate in json.loads(peer.output).values()]
-        ours = execute(*OURS, "train", "chunking", "--out", folder / "ours")
-        our_f1 = f1(execute(*OURS, "predict", folder / "ours", test).output)
-        if (
-            abs(our_f1 - json.loads((folder / "ours/metrics.json").read_text())["test"]["f1"])
-            > 0.02
-        ):
-            raise AssertionError("predict and score disagree with metrics.json.")
-        blocks = list(read_blocks(test))
-        tokens = sum(len(block.rows) for block in blocks)
-        text, copies = (
-            "".join(f"{x}\n" for block in blocks for x in block.lines),
-            10**6 // tokens + 1,
-        )
-        (folder / "million").write_text(text * copies, encoding="utf-8")
-        tagging = (
-            copies * tokens / execute(*OURS, "predict", folder / "ours", folder / "million").seconds
-        )
-        execute(*OURS, "train", "chunking", *SAME_NETWORK, "--out", folder / "same")
-
-        header = [
-            "system",
-            "test F1",
-            "whole run, s",
-            "peak GB",
-            "training tokens/s",
-            "tagging tokens/s",
-            "speed-up",
-        ]
         rows = [
             [
                 "PyTorch with pytorch-crf",
@@ -107,16 +79,23 @@ def table() -> str:
                 peer.gigabytes,
                 *rates,
                 "",
-            ],
-            [
-                "chunking",
-                our_f1,
-                round(ours.seconds),
-                ours.gigabytes,
-                training_rate(folder / "ours"),
-                f"{tagging:,.0f}",
-                peer.seconds / ours.seconds,
-            ],
-            ["ours at PyTorch's sizes", "", "", "", training_rate(folder / "same"), "", ""],
+            ]
         ]
-    return markdown(header, rows)
+        blocks = list(read_blocks(test))
+        tokens = sum(len(block.rows) for block in blocks)
+        copies = 10**6 // tokens + 1
+        text = "".join(f"{line}\n" for block in blocks for line in block.lines)
+        (folder / "million").write_text(text * copies, encoding="utf-8")
+        systems = {"ours, the same network and epochs": SAME_NETWORK, "chunking as shipped": ()}
+        for system, changes in systems.items():
+            run = folder / str(len(rows))
+            ours = execute(*OURS, "train", "chunking", *changes, "--out", run)
+            scored = f1(execute(*OURS, "predict", run, test).output)
+            if abs(scored - json.loads((run / "metrics.json").read_text())["test"]["f1"]) > 0.02:
+                raise AssertionError("predict and score disagree with metrics.json.")
+            tagging = copies * tokens / execute(*OURS, "predict", run, folder / "million").seconds
+            rates = [training_rate(run), f"{tagging:,.0f}"]
+            speedup = peer.seconds / ours.seconds
+            rows.append([system, scored, round(ours.seconds), ours.gigabytes, *rates, speedup])
+    header = ["system", "test F1", "whole run, s", "peak GB"]
+    return markdown([*header, "training tokens/s", "tagging tokens/s", "speed-up"], rows)
