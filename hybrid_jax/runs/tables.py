@@ -83,7 +83,7 @@ def of_report(report: Mapping[str, Any]) -> str:
 
 
 def _gain_column(report: Mapping[str, Any]) -> str:
-    return f"{report['metric']} gain (95% interval)"
+    return f"{report['metric']} change (95% interval)"
 
 
 def _interval(gain: Mapping[str, Any]) -> str:
