@@ -1,6 +1,7 @@
 """The README's picture, of a tagger's doubt: `python experiments/marginals_picture.py RUN`.
 
-RUN is a tagger of parts of speech, such as `hybrid-jax train tagger data.dataset=ud_english_ewt`.
+RUN is a tagger of parts of speech, from `hybrid-jax train tagger data.dataset=ud_english_ewt
+train.epochs=3`.
 """
 
 import sys
