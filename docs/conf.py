@@ -4,6 +4,7 @@ The pages are plain Markdown. What only Sphinx needs is added here as each page 
 """
 
 import re
+from typing import Any
 
 from sphinx.application import Sphinx
 
@@ -49,6 +50,19 @@ def _complete(app: Sphinx, page: str, source: list[str]) -> None:
         source[0] = re.sub(r"(?:^\|.*\n)+", _full_entries, source[0], flags=re.M)
 
 
+def _plain_stars(*arguments: Any) -> None:
+    """In a shape such as [*batch, labels], the star begins no emphasis."""
+    lines = arguments[-1]
+    for number, line in enumerate(lines):
+        if not line.lstrip().startswith((">>>", "...")):
+            lines[number] = re.sub(r"`[^`]*`|(?<![\\*\w])\*(?=#?\w+\b(?!\*))", _escaped, line)
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return r"\*" if found[0] == "*" else found[0]
+
+
 def setup(app: Sphinx) -> None:
     """Sphinx calls this before it reads any page."""
     app.connect("source-read", _complete)
+    app.connect("autodoc-process-docstring", _plain_stars)
