@@ -37,7 +37,7 @@ _OPERATIONS = frozenset(
     convert_element_type copy div dynamic_slice dynamic_update_slice eq exp gather ge gt iota
     is_finite le log lt max min mul ne neg not optimization_barrier or pad reduce reduce_and
     reduce_or rem reshape rev select_n shift_left shift_right_arithmetic sign slice squeeze
-    stop_gradient sub transpose xor as_one_kernel custom_jvp_call jit scan while""".split()
+    stop_gradient sub transpose unstack xor as_one_kernel custom_jvp_call jit scan while""".split()
 )
 
 
