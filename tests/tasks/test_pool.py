@@ -59,7 +59,7 @@ def test_a_network_that_reads_nothing_is_outweighed(files, tmp_path):
     [
         ("tagger", ["sparse.dropout=0"], "PER", True),
         ("tagger", ["sparse.min_count=2"], "PER", False),
-        ("tagger", [], "NAME", False),
+        ("tagger", [], "NAME", True),
         ("bilstm-crf", [], "PER", False),
     ],
 )
