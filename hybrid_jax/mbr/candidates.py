@@ -134,8 +134,10 @@ def _key(item: Any) -> Hashable:
 
 def _symbols(sequence: Any) -> Sequence[Hashable]:
     """A sequence as `edit_distance` reads it: an array without the negative numbers that pad it."""
-    if not isinstance(sequence, np.ndarray | jax.Array):
-        return sequence if isinstance(sequence, str) else list(sequence)
+    if isinstance(sequence, str):
+        return sequence
+    if not hasattr(sequence, "tolist"):  # as the arrays of every library have
+        return list(sequence)
     return [x for x in sequence.tolist() if not (isinstance(x, int) and x < 0)]
 
 

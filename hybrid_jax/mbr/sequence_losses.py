@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from hybrid_jax.schemes import TagSet
@@ -42,7 +41,8 @@ def edit_distance(
     1
     """
     pair: Any = predicted, true
-    if any(isinstance(x, jax.Array | np.ndarray) for x in jax.tree.leaves(pair)):
+    traced = any(isinstance(x, jax.Array) for x in jax.tree.leaves(pair))
+    if traced or any(hasattr(x, "tolist") and not isinstance(x, str) for x in pair):
         return _array_distance(*pair)
     from rapidfuzz.distance import Levenshtein
 

@@ -89,3 +89,17 @@ def test_lists_keep_their_negative_items_and_the_loss_can_be_wrapped():
     for loss in hj.mbr.edit_distance, lambda a, b: hj.mbr.edit_distance(a, b):
         assert hj.mbr.choose([[-1], [-2], [-2]], loss).index == 1
         assert hj.mbr.choose(["kot", "kit", "kite"], loss).index == 1
+
+
+def test_another_librarys_arrays_are_compared_by_value():
+    class Tensor:
+        """As in PyTorch, iterating gives objects that equal only themselves."""
+
+        def __init__(self, *items):
+            self.tolist = lambda: list(items)
+
+        def __iter__(self):
+            return (object() for _ in self.tolist())
+
+    rows = [Tensor(9, 9), Tensor(1, 2), Tensor(1, 2, -1)]
+    assert (hj.mbr.choose(rows, "edit_distance").risks * 3).round().tolist() == [4, 2, 2]
