@@ -34,14 +34,18 @@ class LogLinear:
     """
 
     def __init__(
-        self, num_states: Sequence[int], features: Sequence[tuple[ArrayLike, ArrayLike]]
+        self,
+        num_states: Sequence[int],
+        features: Sequence[
+            tuple[jax.typing.ArrayLike | Sequence[Sequence[int]], jax.typing.ArrayLike]
+        ],
     ) -> None:
-        arrays = checks.as_numbers(*(checks.as_array(array) for _, array in features))
+        arrays = checks.as_numbers(*(array for _, array in features))
         if len(sizes := {array.shape[-1:] for array in arrays}) != 1 or () in sizes:
             shapes = [array.shape for array in arrays]
             raise ValueError(f"features has the shapes {shapes}, which must end in one size.")
         self.num_states = tuple(np.asarray(num_states).tolist())
-        self.groups = list(map(Factors, (np.asarray(scopes) for scopes, _ in features), arrays))
+        self.groups = [Factors(x, array) for (x, _), array in zip(features, arrays, strict=True)]
         jax.eval_shape(self.graph, self.zeros())
 
     def zeros(self) -> Float[Array, " features"]:
