@@ -2,6 +2,7 @@ import json
 import shutil
 import tarfile
 import unicodedata
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from hybrid_jax.data import archives, audio, lexicons, metrics, speech, spelling, timed
 from hybrid_jax.errors import UserError
+from hybrid_jax.tasks.speech.evaluation import METRICS
 
 
 def test_a_tone_is_loudest_in_its_own_mel_band_at_any_rate(tmp_path):
@@ -193,6 +195,9 @@ def test_edits_are_counted_by_kind():
     pairs = ("abcd", "abd"), ("xy", "xqyr"), ("zzzz", "zzaz")
     kinds = [mistake.kind for pair in pairs for mistake in metrics.edits(*pair)]
     assert kinds == ["deletion", "insertion", "insertion", "substitution"]
+    counts = Counter(f"words_{kind}" for kind in kinds) | Counter(words=10)
+    rates = {name: rate(counts) for name, rate in METRICS.items() if name.startswith("wer")}
+    assert rates == {"wer": 40, "wer_sub": 10, "wer_del": 10, "wer_ins": 20}
 
 
 def test_ctm_round_trip_and_textgrid_gaps(tmp_path):

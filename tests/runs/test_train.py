@@ -42,7 +42,16 @@ def test_a_users_own_files_are_not_overwritten(recipe, tmp_path):
         command(*recipe, "--out", tmp_path, "--resume")
 
 
-def test_a_full_disk_a_signal_and_a_damaged_checkpoint_change_nothing_in_the_end(
+@pytest.fixture
+def ctrl_c():
+    """A shell starts a job in the background with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
+def test_a_full_disk_ctrl_c_and_a_damaged_checkpoint_change_nothing_in_the_end(
     recipe, run, tmp_path, monkeypatch, caplog
 ):
     write_checkpoint, batch, calls = checkpoints.save, Experiment.batch, itertools.count()
@@ -55,7 +64,7 @@ def test_a_full_disk_a_signal_and_a_damaged_checkpoint_change_nothing_in_the_end
 
     def interrupted_in_the_third_epoch(self, index):
         if next(calls) == 5:
-            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(signal.SIGINT)
         return batch(self, index)
 
     with monkeypatch.context() as patch, pytest.raises(UserError, match="No space left"):
