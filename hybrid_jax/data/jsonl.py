@@ -57,7 +57,7 @@ def texts(path: Path, lines: Iterator[str]) -> Iterator[Block]:
             yield block
 
 
-def _rows(record: Any, keys: Sequence[int | str]) -> list[list[str]]:
+def _rows(record: object, keys: Sequence[int | str]) -> list[list[str]]:
     if not isinstance(record, dict):
         raise ValueError("not an object with a list of tokens.")
     for key in keys:

@@ -41,7 +41,7 @@ class Dialect(NamedTuple):
             return _TRUTHS.get(text.lower())
 
 
-def word(cell: Any) -> str:
+def word(cell: object) -> str:
     """A cell as a label or a category. Gaps make pandas write 1 as 1.0, so those two are one."""
     text = str(cell).strip()
     return text[:-2] if text.endswith(".0") and re.fullmatch(r"-?\d+\.0", text) else text

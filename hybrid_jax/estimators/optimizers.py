@@ -4,7 +4,7 @@ Those with a line search are given the objective itself, as `value_fn`, by `desc
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,8 +41,8 @@ def _second_order(
     """Steps along -solve(product with the Hessian, gradient), as far as a line search says."""
 
     def update(
-        gradient: Any, state: Any, params: Any, *, value_fn: Objective, **_: Any
-    ) -> tuple[Any, Any]:
+        gradient: PyTree, state: optax.OptState, params: PyTree, *, value_fn: Objective, **_: object
+    ) -> tuple[PyTree, optax.OptState]:
         point, restore = ravel_pytree(params)
         slope = ravel_pytree(gradient)[0]
         slope_at = jax.grad(lambda x: value_fn(restore(x)))
@@ -196,7 +196,9 @@ def minimize(
     optimizer = optimizer or lbfgs()
 
     @jax.jit
-    def step(params: Any, state: Any, args: tuple[Any, ...]) -> tuple[Any, Any, Array, Array]:
+    def step(
+        params: PyTree, state: optax.OptState, args: tuple[PyTree, ...]
+    ) -> tuple[PyTree, optax.OptState, Array, Array]:
         return descend(lambda x: objective(x, *args), optimizer, params, state)
 
     params = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x, float)), params)

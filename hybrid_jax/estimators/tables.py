@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 from numpy.typing import ArrayLike, NDArray
 
 from hybrid_jax.structures.factor_graph import FactorGraph, Factors
@@ -73,7 +73,11 @@ def _frequencies(
 
 
 def fit_decomposable(
-    num_states: Sequence[int], scopes: Sequence[Any], labels: ArrayLike, *, pseudocount: float = 0.0
+    num_states: Sequence[int],
+    scopes: Sequence[Sequence[int]],
+    labels: ArrayLike,
+    *,
+    pseudocount: float = 0.0,
 ) -> FactorGraph:
     """Fit a decomposable MRF in closed form (Lauritzen 1996, section 4.4).
 
@@ -132,7 +136,7 @@ def _sweep(graph: FactorGraph, targets: list[Array]) -> tuple[FactorGraph, Array
     likelihood, mismatch = score - graph.log_partition(), jnp.zeros((), graph.dtype)
     for group, target in enumerate(targets):
 
-        def fit(row: Array, state: Any, group: int = group, target: Array = target) -> Any:
+        def fit(row: Array, state: PyTree, group: int = group, target: Array = target) -> PyTree:
             def with_table(table: Array) -> FactorGraph:
                 return graph.replace(
                     tables=(*graph.tables[:group], table, *graph.tables[group + 1 :])
@@ -152,7 +156,7 @@ def _sweep(graph: FactorGraph, targets: list[Array]) -> tuple[FactorGraph, Array
 
 def ipf(
     num_states: Sequence[int],
-    scopes: Sequence[Any],
+    scopes: Sequence[Sequence[int]],
     labels: ArrayLike,
     *,
     iterations: int = 100,

@@ -92,7 +92,7 @@ class Lexicon(abc.ABC):
                 self._outlooks[prefix], prefix = outlook, prefix[:-1]
         self._states: dict[Hashable, State] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_states": {}}  # they are nested too deeply to pickle
 
     @abc.abstractmethod

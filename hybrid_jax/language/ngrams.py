@@ -93,7 +93,7 @@ class NGramModel:
     def __repr__(self) -> str:
         return f"NGramModel(order={self.order}, counts={self.counts})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.words, self._arrays)
 
     def __contains__(self, word: str) -> bool:

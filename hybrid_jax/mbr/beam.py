@@ -6,7 +6,7 @@ NaN in a kept frame, or a length out of range, gives labels of -1.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -139,7 +139,7 @@ def ctc_beam(
     logits, blank, invalid = _checked(logits, length, blank)
     symbol = jnp.arange(logits.shape[1])[None]
 
-    def step(state: Any, inputs: tuple[Array, Array]) -> tuple[Any, None]:
+    def step(state: PyTree, inputs: tuple[Array, Array]) -> tuple[PyTree, None]:
         (beam, in_blank, in_label), (p, frame) = state, inputs
         total, last = log_add(in_blank, in_label), _last(beam)
         extended = p[None] + jnp.where(symbol == last[:, None], in_blank[:, None], total[:, None])

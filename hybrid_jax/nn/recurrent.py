@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Shaped
+from jaxtyping import Array, Bool, Float, PyTree, Shaped
 
 from hybrid_jax.nn.layers import DenseWeights, dropout, fan_in_uniform, without_padding
 from hybrid_jax.structures import backends
@@ -42,7 +42,7 @@ def _forward_loop(
 ) -> tuple[Array, list[Array], Array]:
     """At each position: the output, the gates, and the memory that the step started from."""
 
-    def step(state: Any, here: Any) -> tuple[Any, Any]:
+    def step(state: PyTree, here: PyTree) -> tuple[PyTree, PyTree]:
         projected, goes_on = here
         output, memory = (jnp.where(goes_on, x, 0) for x in state)
         joined = jnp.tanh(projected + bias[None] + output @ recurrent)
@@ -68,7 +68,7 @@ def _backward_loop(
     # The barrier stops XLA from folding the transpose into each step's product, which is slower.
     transposed = jax.lax.optimization_barrier(recurrent.T)
 
-    def step(d_state: Any, here: Any) -> tuple[Any, Array]:
+    def step(d_state: PyTree, here: PyTree) -> tuple[PyTree, Array]:
         gates, memory, goes_on, d_output = here
         d_gates, d_memory = jax.vjp(cell, gates, memory)[1]((d_state[0] + d_output, d_state[1]))
         d_gates = jnp.concatenate([d * (1 - g**2) for d, g in zip(d_gates, gates, strict=True)], 1)
@@ -79,10 +79,12 @@ def _backward_loop(
     return jax.lax.scan(step, (zeros, zeros), inputs, reverse=not reverse)[1]
 
 
-def _each_way(loop: Callable[..., Any], task: str, cell: Cell, backend: str) -> Callable[..., Any]:
+def _each_way(
+    loop: Callable[..., PyTree], task: str, cell: Cell, backend: str
+) -> Callable[..., PyTree]:
     """The loop for lists with an entry for each direction, by the back end's kernel if any."""
 
-    def plain(*lists: list[Any]) -> list[Any]:
+    def plain(*lists: list[PyTree]) -> list[PyTree]:
         return [loop(cell, way == 1, *x) for way, x in enumerate(zip(*lists, strict=True))]
 
     if not has_own(task, backend):
@@ -92,7 +94,7 @@ def _each_way(loop: Callable[..., Any], task: str, cell: Cell, backend: str) -> 
     kernel = jax.custom_batching.custom_vmap(own_or(plain, task, backend))
 
     @kernel.def_vmap
-    def mapped(size: int, varies: list[Any], *lists: list[Any]) -> tuple[Any, Any]:
+    def mapped(size: int, varies: list[PyTree], *lists: list[PyTree]) -> tuple[PyTree, PyTree]:
         result = jax.vmap(plain, jax.tree.map(lambda x: 0 if x else None, tuple(varies)))(*lists)
         return result, jax.tree.map(lambda _: True, result)
 
@@ -120,7 +122,7 @@ def _recur(
 
 def _recur_forward(
     cell: Cell, backend: str, x: Array, weights: list[_Weights], continues: list[Array]
-) -> tuple[list[Array], Any]:
+) -> tuple[list[Array], PyTree]:
     kernels, biases, recurrent = map(list, zip(*weights, strict=True))
     loop = _each_way(_forward_loop, "lstm_forward", cell, backend)
     kept = loop([x @ kernel for kernel in kernels], biases, recurrent, continues)
@@ -128,7 +130,7 @@ def _recur_forward(
     return outputs, (x, outputs, gates, memories, weights, continues)
 
 
-def _recur_backward(cell: Cell, backend: str, kept: Any, d_outputs: list[Array]) -> tuple:
+def _recur_backward(cell: Cell, backend: str, kept: PyTree, d_outputs: list[Array]) -> tuple:
     x, outputs, gates, memories, weights, continues = kept
     loop = _each_way(_backward_loop, "lstm_backward", cell, backend)
     changes = loop(gates, memories, d_outputs, [w.recurrent for w in weights], continues)

@@ -1,12 +1,11 @@
 """Modules for speech: a GMM over a network's outputs, and the transducer's two small networks."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from hybrid_jax import losses, mbr
 from hybrid_jax.nn.layers import fan_in_uniform
@@ -84,20 +83,20 @@ class Transducer(nn.Module):
         self.project = nn.Dense(self.hidden, kernel_init=fan_in_uniform)
         self.output = nn.Dense(self.symbols, kernel_init=fan_in_uniform)
 
-    def _advance(self, state: Any, label: Array) -> tuple[Any, Array]:
+    def _advance(self, state: PyTree, label: Array) -> tuple[PyTree, Array]:
         carry, output = self.cell(state[0], self.embed(label))
         return carry, self.project(output)
 
     def _joint(self, frame: Array, predicted: Array) -> Array:
         return self.output(jnp.tanh(frame + predicted))
 
-    def _begin(self, batch: tuple[int, ...]) -> tuple[Any, Array]:
+    def _begin(self, batch: tuple[int, ...]) -> tuple[PyTree, Array]:
         zeros = jnp.zeros((*batch, self.hidden))
         state = self._advance(((zeros, zeros), zeros), jnp.zeros(batch, jnp.int32))
         self._joint(zeros, zeros)  # every parameter now exists, so loops may call these freely
         return state
 
-    def _pure(self, method: str) -> Any:
+    def _pure(self, method: str) -> Callable[..., PyTree]:
         module, variables = self.unbind()
         return lambda *inputs: module.apply(variables, *inputs, method=method)
 
@@ -112,7 +111,7 @@ class Transducer(nn.Module):
         first = self._begin(labels.shape[:1])
         advance, joint = self._pure("_advance"), self._pure("_joint")
 
-        def step(state: Any, label: Array) -> tuple[Any, Array]:
+        def step(state: PyTree, label: Array) -> tuple[PyTree, Array]:
             state = advance(state, label)
             return state, state[1]
 

@@ -115,7 +115,7 @@ class RunFolder:
         except json.JSONDecodeError as error:
             raise UserError(f"{self.path / name} is damaged: {error}.") from None
 
-    def write_json(self, name: str, content: Any) -> None:
+    def write_json(self, name: str, content: object) -> None:
         write_atomically(self.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 
     def write_model(self, vocabularies: Vocabularies, params: Params) -> None:

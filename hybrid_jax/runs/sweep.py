@@ -22,13 +22,13 @@ from hybrid_jax.training.sections import Section
 logger = logging.getLogger(__name__)
 
 
-def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
+def _distinct(values: tuple[object, ...]) -> tuple[object, ...]:
     if len(set(map(str, values))) < len(values):
         raise ValueError("a value is given twice")
     return values
 
 
-Values = Annotated[tuple[Any, ...], AfterValidator(_distinct), Field(min_length=1)]
+Values = Annotated[tuple[object, ...], AfterValidator(_distinct), Field(min_length=1)]
 
 
 class Sweep(Section):

@@ -6,11 +6,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-Rows = Sequence[Sequence[Any]]
+Rows = Sequence[Sequence[object]]
 _MISTAKES = 8  # that are shown of each of the worst examples
 
 
-def _escaped(cell: Any) -> str:
+def _escaped(cell: object) -> str:
     # An underscore between letters is no emphasis, and most metrics' names have one.
     return re.sub(
         r"([\\|*`\[\]<>&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(str(cell).split())

@@ -21,7 +21,7 @@ from hybrid_jax.tasks.model import Model
 from hybrid_jax.training import hosts
 from hybrid_jax.training.checkpoints import restore
 from hybrid_jax.training.loop import CHECKPOINTS, fit
-from hybrid_jax.training.problem import FROZEN, Selection
+from hybrid_jax.training.problem import FROZEN, Epoch, Selection
 
 logger = logging.getLogger(__name__)
 
@@ -144,7 +144,7 @@ def _source(folder: RunFolder, config: TaskConfig) -> Trained:
     return source
 
 
-def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, object, object]]:
     """Each key whose value has changed. A path has only moved if the old one is gone."""
     before, after = documents.flatten(old), documents.flatten(new)
     for key in before | after:
@@ -183,7 +183,7 @@ def _check_data(folder: RunFolder, experiment: Experiment) -> None:
         raise UserError(f"Cannot resume {folder.path}: {', '.join(changed)} has changed.")
 
 
-def _draw_curve(path: Path, history: list[dict[str, Any]], metric: str) -> None:
+def _draw_curve(path: Path, history: list[Epoch], metric: str) -> None:
     from hybrid_jax import plots  # Matplotlib is slow to import
 
     write_atomically(path, plots.png(plots.learning_curve(history, metric)))

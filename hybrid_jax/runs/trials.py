@@ -5,7 +5,7 @@ the third has no path, since a back end must get those right too.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,7 +68,7 @@ def _with_gradient(value: Callable[..., Array]) -> Callable[..., PyTree]:
 
 
 def _queries(
-    name: str, tasks: tuple[str, str], build: Callable[..., Structure], *arrays: Any
+    name: str, tasks: tuple[str, str], build: Callable[..., Structure], *arrays: PyTree
 ) -> list[Trial]:
     """The gradient of log Z and the best labelling, of the structure `build(*arrays)`."""
     shape = arrays[0][0].shape

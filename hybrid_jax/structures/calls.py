@@ -29,7 +29,7 @@ from hybrid_jax.structures.backends.choice import is_hopeful, without_fallback
 from hybrid_jax.structures.protocol import Structure
 from hybrid_jax.structures.traceback import PaddedKey
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., PyTree])
 
 # The arguments that are padded, wherever a function has them.
 _AXES = {
@@ -72,14 +72,14 @@ def public(
     return decorate
 
 
-def quick_to_compile(*, tiny: bool = False) -> dict[str, Any]:
+def quick_to_compile(*, tiny: bool = False) -> dict[str, int | bool]:
     """Compiler options that change no result. On a CPU they save over half of the time.
 
     A `tiny` program is not optimised, which halves the time again and slows its loops tenfold.
     """
     if jax.default_backend() != "cpu" or not kernels.is_tested_release():
         return {}
-    options: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": 1}
+    options: dict[str, int | bool] = {"xla_cpu_parallel_codegen_split_count": 1}
     if jax.__version_info__ < (0, 11):  # later releases have only the slower code generator
         options["xla_cpu_use_fusion_emitters"] = False
     if not jax.config.read("jax_disable_most_optimizations"):
@@ -87,14 +87,14 @@ def quick_to_compile(*, tiny: bool = False) -> dict[str, Any]:
     return options
 
 
-def _is_local(x: Any) -> bool:
+def _is_local(x: object) -> bool:
     """Whether this has a value now, and on at most one device. Under a bare `grad` it has."""
     if isinstance(x, jax.core.Tracer):
         return (value := x.to_concrete_value()) is not None and _is_local(value)
     return not isinstance(x, jax.Array) or x.sharding.num_devices == 1
 
 
-def _on_own_platform(x: Any) -> Any:
+def _on_own_platform(x: PyTree) -> PyTree:
     """A chain with the CPU's back end named, where "auto" would trace the others too."""
     automatic = isinstance(x, Structure) and getattr(x, "algorithm", None) == "auto"
     if automatic and backends.chosen() == "auto" and jax.default_backend() == "cpu":
@@ -115,7 +115,7 @@ class _Call:
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., PyTree],
         returns: str | None,
         axes: Mapping[str, str],
         static: Sequence[str],
@@ -125,10 +125,10 @@ class _Call:
         self.shows_failure, signature = shows_failure, inspect.signature(function)
         self.bind = signature.bind
         self.firsts = padding.Firsts()
-        self.needs_fallback: set[Any] = set()
+        self.needs_fallback: set[tuple[int, ...]] = set()
 
         @functools.wraps(function)
-        def traced(*args: Any, **kwargs: Any) -> Any:
+        def traced(*args: PyTree, **kwargs: PyTree) -> PyTree:
             given = dict(signature.bind(*args, **kwargs).arguments)
             options = {name: given.pop(name) for name in static if name in given}
             return tracing.call(lambda arrays: function(**arrays, **options), given)
@@ -139,7 +139,7 @@ class _Call:
     def compiled(self, *, tiny: bool) -> Callable[..., tuple[PyTree, Array | None]]:
         """The program for a call that nothing traces. If hopeful, it also says if it failed."""
 
-        def program(hopeful: bool, **given: Any) -> tuple[PyTree, Array | None]:
+        def program(hopeful: bool, **given: PyTree) -> tuple[PyTree, Array | None]:
             with without_fallback(hopeful):
                 results = self.traced(**{name: _on_own_platform(x) for name, x in given.items()})
             return results, _failed(results, given["structure"]) if hopeful else None
@@ -150,7 +150,7 @@ class _Call:
             program, static_argnums=0, static_argnames=self.static, compiler_options=options
         )
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: PyTree, **kwargs: PyTree) -> PyTree:
         if is_hopeful():  # `jitted` would keep this trace for callers who need the fallback
             return self.traced(*args, **kwargs)
         given = dict(self.bind(*args, **kwargs).arguments)
@@ -166,8 +166,12 @@ class _Call:
         return run(given)
 
     def run_padded(
-        self, run: Callable[..., Any], given: dict[str, Any], leaves: list[Any], returns: str
-    ) -> Any:
+        self,
+        run: Callable[..., PyTree],
+        given: dict[str, PyTree],
+        leaves: list[PyTree],
+        returns: str,
+    ) -> PyTree:
         sizes = padding.sizes_of(given, self.axes)
         first = next(x for name, x in given.items() if name != "key")
         if self.firsts.is_first(first, sizes):
@@ -192,7 +196,7 @@ class _Call:
             raise padding.Misfit from None  # so that the message names the user's own shapes
         return padding.cut(results, returns, sizes, device)
 
-    def run_directly(self, given: dict[str, Any]) -> Any:
+    def run_directly(self, given: dict[str, PyTree]) -> PyTree:
         structure = next((x for x in given.values() if isinstance(x, Structure)), None)
         if structure is None or not vars(type(structure)).get("has_fallback"):
             return self.direct(tiny=False)(False, **given)[0]

@@ -15,7 +15,7 @@ from hybrid_jax.structures.logspace import spoil
 _ZERO = np.zeros((), np.float32)
 
 
-def _is_on_host(x: Any) -> bool:
+def _is_on_host(x: object) -> bool:
     return not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(x))
 
 

@@ -18,11 +18,11 @@ import jax.numpy as jnp
 import jaxlib
 import numpy as np
 from jax.extend import core
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from hybrid_jax.structures import backends, logspace
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., PyTree])
 
 # The attribute is not a documented one, so it is used only with releases of XLA that passed
 # tests/structures/test_kernels.py.
@@ -46,13 +46,13 @@ def is_tested_release() -> bool:
     return jaxlib.__version__ in TESTED_RELEASES
 
 
-def available(arrays: Any) -> bool:
+def available(arrays: PyTree) -> bool:
     """Whether to take a kernel, for a recursion that does not go through `backends.run`."""
     wanted = jax.default_backend() == "cpu" and backends.chosen() != "reference"
     return wanted and possible(arrays)
 
 
-def possible(arrays: Any) -> bool:
+def possible(arrays: PyTree) -> bool:
     """Whether a kernel could take these.
 
     It cannot exchange their parts between devices, nor pass `shard_map`'s check of what varies.
@@ -103,7 +103,7 @@ def operations(jaxpr: core.Jaxpr) -> set[str]:
 def as_one(function: Function) -> Function:
     """The function, as one kernel where that is `possible` and safe."""
 
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: PyTree) -> PyTree:
         if not possible(arguments):
             return function(*arguments)
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
@@ -111,7 +111,7 @@ def as_one(function: Function) -> Function:
             return function(*arguments)
 
         @jax.jit
-        def kernel(*operands: Any) -> Any:
+        def kernel(*operands: PyTree) -> PyTree:
             # XLA aborts on an operand that it finds no use for, so all of them are handed back.
             constants, arrays = operands = jax.lax.optimization_barrier(operands)
             return jax.core.eval_jaxpr(traced.jaxpr, constants, *arrays), operands
@@ -124,19 +124,25 @@ def as_one(function: Function) -> Function:
     return cast(Function, call)
 
 
-def scan(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, *, reverse: bool = False) -> Any:
+def scan(
+    step: Callable[[PyTree, PyTree], PyTree],
+    carry: PyTree,
+    inputs: PyTree,
+    *,
+    reverse: bool = False,
+) -> PyTree:
     """`jax.lax.scan`, as one kernel."""
     return as_one(partial(jax.lax.scan, step, reverse=reverse))(carry, inputs)
 
 
-def in_turn(function: Callable[..., Any], *batches: Any) -> Any:
+def in_turn(function: Callable[..., PyTree], *batches: PyTree) -> PyTree:
     """`function` of one example after another, as one kernel."""
     return as_one(partial(jax.lax.map, lambda example: function(*example)))(batches)
 
 
 def fold(
     plus: Callable[[Array, Array], Array],
-    term: Callable[[Any], Array],
+    term: Callable[..., Array],
     count: int,
     unroll: int = 12,
 ) -> Array:
@@ -149,12 +155,12 @@ def fold(
     return jax.lax.fori_loop(1, count, lambda i, x: plus(x, term(i)), term(0), unroll=unroll)
 
 
-def entry(x: Array, index: Any, axis: int) -> Array:
+def entry(x: Array, index: int | Array, axis: int) -> Array:
     """x at one index along an axis, which is kept."""
     return jax.lax.dynamic_index_in_dim(x, index, axis % x.ndim, allow_negative_indices=False)
 
 
-def written(x: Array, part: Array, index: Any) -> Array:
+def written(x: Array, part: Array, index: int | Array) -> Array:
     """x with a part of it replaced, from this index of its last axis on."""
     return jax.lax.dynamic_update_slice_in_dim(
         x, part, index, x.ndim - 1, allow_negative_indices=False
@@ -216,8 +222,13 @@ class Loops(NamedTuple):
     fused: bool
 
     def scan(
-        self, step: Callable[[Any, Any], Any], carry: Any, inputs: Any, *, reverse: bool = False
-    ) -> Any:
+        self,
+        step: Callable[[PyTree, PyTree], PyTree],
+        carry: PyTree,
+        inputs: PyTree,
+        *,
+        reverse: bool = False,
+    ) -> PyTree:
         """As `jax.lax.scan`."""
         return (scan if self.fused else cast(Any, jax.lax.scan))(
             step, carry, inputs, reverse=reverse

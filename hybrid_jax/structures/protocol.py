@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -33,11 +33,11 @@ class Structure(abc.ABC):
     def __init_subclass__(cls) -> None:
         arrays = cls.potential_fields + cls.data_fields
 
-        def flatten(self: Structure) -> tuple[list[Any], tuple[Any, ...]]:
+        def flatten(self: Structure) -> tuple[list[PyTree], tuple[Hashable, ...]]:
             children = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in arrays]
             return children, tuple(getattr(self, name) for name in cls.static_fields)
 
-        def unflatten(static: tuple[Any, ...], children: Any) -> Structure:
+        def unflatten(static: tuple[Hashable, ...], children: Iterable[PyTree]) -> Structure:
             self = object.__new__(cls)
             vars(self).update(zip(arrays + cls.static_fields, (*children, *static), strict=True))
             return self
@@ -201,7 +201,7 @@ class Structure(abc.ABC):
         peers = (other.potentials for other in others)
         return self.replace(**jax.tree.map(function, self.potentials, *peers))
 
-    def replace(self, **fields: Any) -> Self:
+    def replace(self, **fields: PyTree) -> Self:
         """An unvalidated copy with some attributes changed."""
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **fields)
@@ -211,7 +211,7 @@ class Structure(abc.ABC):
         return jnp.broadcast_shapes(*(leaf.shape[:rank] for leaf in jax.tree.leaves(self)))
 
     def __repr__(self) -> str:
-        def brief(leaf: Any) -> Any:
+        def brief(leaf: PyTree) -> object:
             return f"{leaf.dtype}{list(leaf.shape)}" if hasattr(leaf, "shape") else leaf
 
         shown = {name: jax.tree.map(brief, value) for name, value in vars(self).items()}

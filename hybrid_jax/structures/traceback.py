@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from hybrid_jax.structures import kernels
 from hybrid_jax.structures.arrays import with_rank
@@ -27,10 +27,10 @@ class Traceback(NamedTuple):
     the `loops`.
     """
 
-    state: Any
-    steps: Any
-    options: Callable[[Any, Any], Float[Array, "batch choices"]]
-    advance: Callable[[Any, Any, Int[Array, " batch"]], tuple[Any, Int[Array, " batch"]]]
+    state: PyTree
+    steps: PyTree
+    options: Callable[[PyTree, PyTree], Float[Array, "batch choices"]]
+    advance: Callable[[PyTree, PyTree, Int[Array, " batch"]], tuple[PyTree, Int[Array, " batch"]]]
     solvable: Bool[Array, " batch"]
     loops: kernels.Loops = kernels.PLAIN
 
@@ -71,12 +71,12 @@ def unless(invalid: Bool[Array, " batch"], labels: Int[Array, "*n batch steps"])
 
 def _walk(
     traceback: Traceback,
-    choose: Callable[[Array, Any], Array],
-    hints: Any = None,
+    choose: Callable[[Array, PyTree], Array],
+    hints: PyTree = None,
     *,
     record: bool = False,
 ) -> _Walk:
-    def step(state: Any, inputs: Any) -> tuple[Any, _Walk]:
+    def step(state: PyTree, inputs: PyTree) -> tuple[PyTree, _Walk]:
         here, hint = inputs
         options = traceback.options(state, here)
         choice = choose(options, hint)
@@ -106,7 +106,7 @@ def k_best(traceback: Traceback, k: int) -> Int[Array, "k batch steps"]:
     )
     width = probe.shape[-1]
 
-    def visit(carry: Any, rank: Array) -> tuple[Any, Array]:
+    def visit(carry: PyTree, rank: Array) -> tuple[PyTree, Array]:
         # The queue is sorted. A detour is coded as step * width + choice.
         gains, parents, detours, history = carry
         turn, choice = jnp.divmod(detours[None, :, 0], width)
@@ -170,7 +170,9 @@ def at_random(
         weights = jnp.exp(options - peak(options, -1)).T
         weights = jnp.where(weights > _NEGLIGIBLE, weights, 0)
 
-        def spend(state: tuple[Array, Array], choice: tuple[Array, Array]) -> tuple[Any, None]:
+        def spend(
+            state: tuple[Array, Array], choice: tuple[Array, Array]
+        ) -> tuple[tuple[Array, Array], None]:
             (left, chosen), (weight, index) = state, choice
             return (left - weight, jnp.where((left >= 0) & (weight > 0), index, chosen)), None
 

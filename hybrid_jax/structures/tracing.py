@@ -5,7 +5,7 @@ Explicitly sharded arrays would need a sharding written on each of those operati
 `jax.export` may give a batch no size at all.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -32,9 +32,11 @@ def _unsharded(x: Array) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(x.shape, x.dtype)
 
 
-def _on_automatic_axes(function: Function, arguments: dict[str, PyTree], mesh: Any) -> PyTree:
+def _on_automatic_axes(
+    function: Function, arguments: dict[str, PyTree], mesh: jax.sharding.AbstractMesh
+) -> PyTree:
     """Leave the sharding inside to XLA. A result is split like an argument's axis of its size."""
-    splits: dict[int, Any] = {}
+    splits: dict[int, Hashable] = {}
     for x in jax.tree.leaves(arguments):
         splits |= {n: axes for n, axes in zip(x.shape, jax.typeof(x).sharding.spec) if axes}  # noqa: B905
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 from numpy.typing import NDArray
 
 from hybrid_jax.tasks.examples import Example
@@ -53,7 +54,7 @@ class Pack(NamedTuple):
 class Packed(NamedTuple):
     """What a network sees of a `Pack`."""
 
-    inputs: Any
+    inputs: PyTree
     segments: Any
     starts: Any
     lengths: Any
@@ -64,14 +65,14 @@ class Batches(NamedTuple):
 
     examples: Sequence[Example]  # with whatever was loaded for them, such as their audio
     packs: list[Pack]
-    inputs: Callable[[Pack], Any]  # gives the network's input for any of the packs
+    inputs: Callable[[Pack], PyTree]  # gives the network's input for any of the packs
     items: int  # the tokens, frames or joints in all, by which the loss is divided
     # Where the packs hold pieces of examples: from the pieces' answers to the examples', by number.
-    join: Callable[[dict[int, Any]], dict[int, Any]] = dict
+    join: Callable[[dict[int, PyTree]], dict[int, PyTree]] = dict
 
 
 def packed(
-    examples: Sequence[Example], packs: list[Pack], inputs: Callable[[Pack], Any]
+    examples: Sequence[Example], packs: list[Pack], inputs: Callable[[Pack], PyTree]
 ) -> Batches:
     """Batches for a network that takes `Packed` rows of sequences."""
     items = sum(int(pack.lengths.sum()) for pack in packs)
@@ -143,8 +144,8 @@ def deal(count: int, size: int, parts: int, *, shuffle: bool) -> list[Pack]:
 
 
 def by_slot(
-    packs: Sequence[Pack], targets: Sequence[Any], stack: Callable[[list[Any]], Any]
-) -> Callable[[Pack], Any]:
+    packs: Sequence[Pack], targets: Sequence[PyTree], stack: Callable[[list[PyTree]], PyTree]
+) -> Callable[[Pack], PyTree]:
     """A function from a pack to its sequences' targets, as a tree of [parts, slots, ...].
 
     `stack` pads a list of targets. Each shape of pack has its own, so one long sequence does not
@@ -160,7 +161,7 @@ def by_slot(
     return lambda pack: jax.tree.map(lambda x: x[rows[pack.sequences]], stacked[pack.shape])
 
 
-def collect(packs: Sequence[Pack], results: Iterable[Any]) -> dict[int, Any]:
+def collect(packs: Sequence[Pack], results: Iterable[PyTree]) -> dict[int, PyTree]:
     """Each pack's result, a tree of [parts, slots, ...], by the number of each of its sequences."""
     answers = {}
     for pack, result in one_late(zip(packs, results, strict=True)):

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hybrid_jax.data import metrics
@@ -25,7 +25,7 @@ class Evaluation(NamedTuple):
     def same_examples(self, other: "Evaluation") -> bool:
         """Whether two runs were scored on the same examples, or on a copy of their files."""
 
-        def identity(example: Example) -> Any:
+        def identity(example: Example) -> Hashable:
             return example.lines or example.sequence or os.path.basename(
                 example.source
             ), example.labels

@@ -12,8 +12,9 @@ from hybrid_jax.tasks.config import TaskConfig, Trained, Vocabularies
 from hybrid_jax.tasks.evaluation import Gold
 from hybrid_jax.tasks.runner import Runner
 from hybrid_jax.training import devices, learner
+from hybrid_jax.training.learner import State
 from hybrid_jax.training.optimizers import WholeBatch
-from hybrid_jax.training.problem import Params
+from hybrid_jax.training.problem import Batch, Epoch, Params
 from hybrid_jax.training.restoring import check_tree
 
 logger = logging.getLogger(__name__)
@@ -84,7 +85,7 @@ class Experiment:
             return learner.whole_batch(self, config)
         return learner.gradient_descent(self, config, self.task.held)
 
-    def start(self, seed: int) -> Any:
+    def start(self, seed: int) -> State:
         """The first state of a run."""
         self.task.vocabularies = self._untuned
         state = self.learner.start(seed, self.given)
@@ -92,17 +93,17 @@ class Experiment:
             self._first_scores = self.validate(state.params)
         return state
 
-    def init(self, key: PRNGKeyArray, part: Any) -> Params:
+    def init(self, key: PRNGKeyArray, part: Batch) -> Params:
         return self.task.init(key, part[0])
 
-    def batch(self, index: int) -> Any:
+    def batch(self, index: int) -> Batch:
         pack = self._batches.packs[index].own()
         return self._batches.inputs(pack), self._targets(pack), pack.lengths > 0
 
     def describe(self, index: int) -> str:
         return "; ".join(self.splits.train[i].place() for i in self._batches.packs[index].members())
 
-    def loss(self, params: Params, part: Any, key: PRNGKeyArray | None, progress: Array) -> Array:
+    def loss(self, params: Params, part: Batch, key: PRNGKeyArray | None, progress: Array) -> Array:
         inputs, targets, present = part
         return jnp.where(present, self.task.loss(params, inputs, targets, key, progress), 0).sum()
 
@@ -110,7 +111,7 @@ class Experiment:
         decode = self.task.decode_in_training
         return self._dev.scores_of(self._runner(params), lambda p: {0: decode(p)})[0].summary()
 
-    def watch(self, history: list[dict[str, Any]]) -> None:
+    def watch(self, history: list[Epoch]) -> None:
         if self.task.watch:
             self.task.watch([self._first_scores, *(line["dev"] for line in history)])
 

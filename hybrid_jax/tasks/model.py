@@ -1,7 +1,7 @@
 """A trained model of any task, or an ensemble of them: what `hj.load` and `hj.train` return."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -259,7 +259,7 @@ class Model:
         """Series with no label column: the HMM that was fitted."""
         return self._special("hmm")()
 
-    def _special(self, method: str) -> Any:
+    def _special(self, method: str) -> Callable[..., Any]:
         if not hasattr(self._task, method):
             raise UserError(
                 f"`{method}` does not apply to a model of the task {self.config.task!r}."

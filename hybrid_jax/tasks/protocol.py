@@ -14,7 +14,7 @@ import flax.linen as linen
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from numpy.typing import NDArray
 
 from hybrid_jax import losses, mbr
@@ -84,31 +84,31 @@ class Task(abc.ABC):
         assert isinstance(self.config.train, ExampleTraining)
         return deal(count, self.config.train.batch_size, devices.count(), shuffle=True)
 
-    def init(self, key: PRNGKeyArray, inputs: Any) -> Params:
+    def init(self, key: PRNGKeyArray, inputs: PyTree) -> Params:
         """Fresh parameters."""
         return self.network.init(key, inputs)["params"]
 
-    def potentials(self, params: Params, inputs: Any) -> Any:
+    def potentials(self, params: Params, inputs: PyTree) -> PyTree:
         """What decoders read and ensembles average: a structure, or a tree of log-potentials."""
         return self.network.apply({"params": params}, inputs)
 
-    def run(self, method: str, params: Params, inputs: Any) -> Any:
+    def run(self, method: str, params: Params, inputs: PyTree) -> PyTree:
         """Call a method such as `potentials` on every device's part of the inputs."""
         if self.unchecked:
             self.check_weights(params, jax.tree.map(lambda x: x[0], inputs))
-        return self.apply(method, getattr(self, method), inputs, shared=params)
+        return self.apply(method, getattr(self, method), inputs, shared=params, quickly=False)
 
-    def check_weights(self, params: Params, part: Any) -> None:
+    def check_weights(self, params: Params, part: PyTree) -> None:
         """Refuse stored weights that do not fit the network, unless they are known to."""
         if self.unchecked:
             check_tree(params, jax.eval_shape(self.init, jax.random.key(0), part), self.unchecked)
             self.unchecked = None
 
-    def mean(self, each: list[Any]) -> Any:
+    def mean(self, each: list[PyTree]) -> PyTree:
         """An ensemble's potentials for a batch, from what `run` gave for each member."""
         return self.apply("mean", mean_of, each)
 
-    def structure(self, potentials: Any) -> Structure:
+    def structure(self, potentials: PyTree) -> Structure:
         """The distribution that the potentials stand for."""
         return potentials
 
@@ -116,7 +116,7 @@ class Task(abc.ABC):
         """One structure, with a batch entry for each example."""
         return runner.mean(lambda task, params: task.potentials(params, task.encode(examples)))
 
-    def agreement(self) -> dict[str, Any]:
+    def agreement(self) -> dict[str, object]:
         """What the members of an ensemble must have in common, by a name for messages."""
         return {"task": self.config.task, "labels": self.labels}
 
@@ -128,12 +128,17 @@ class Task(abc.ABC):
             raise UserError(f"{example.place()}: the model has no label {unknown[0]!r}.")
         return np.array(list(map(self.labels.index, example.labels)), np.int32)
 
-    def targets(self, examples: Sequence[Example], packs: list[Pack]) -> Callable[[Pack], Any]:
+    def targets(self, examples: Sequence[Example], packs: list[Pack]) -> Callable[[Pack], PyTree]:
         """A function that gives any pack's targets."""
         return by_slot(packs, list(map(self.target, examples)), np.stack)
 
     def loss(
-        self, params: Params, inputs: Any, targets: Any, key: PRNGKeyArray | None, progress: Array
+        self,
+        params: Params,
+        inputs: PyTree,
+        targets: PyTree,
+        key: PRNGKeyArray | None,
+        progress: Array,
     ) -> Float[Array, " slots"]:
         """Each slot's loss. `progress` runs from 0 to 1, and with no `key` nothing is random."""
         return losses.nll(self.potentials(params, inputs), targets)
@@ -189,15 +194,15 @@ class Task(abc.ABC):
             raise UserError(f"decoder: this run has no {name!r}. {choices(name, self.decoders)}")
         return name
 
-    def decode(self, potentials: Any, decoder: str) -> Answer:
+    def decode(self, potentials: PyTree, decoder: str) -> Answer:
         """A decoder's answer for a batch, in which `labels` is a labelling of the structure."""
         return {"labels": self.apply(decoder, self.decoders[decoder], potentials)}
 
-    def decode_in_training(self, potentials: Any) -> Answer:
+    def decode_in_training(self, potentials: PyTree) -> Answer:
         """The answer that is scored after each epoch."""
         return self.decode(potentials, self.decoder())
 
-    def decode_for_report(self, potentials: Any, decoder: str) -> Answer:
+    def decode_for_report(self, potentials: PyTree, decoder: str) -> Answer:
         """A decoder's answer, with whatever else `evaluate` reports on."""
         return self.decode(potentials, decoder)
 
@@ -243,7 +248,7 @@ class Task(abc.ABC):
         for batches in runner.in_chunks(examples, self.chunk):
             yield from runner.run(batches, lambda potentials, _: self.answer(potentials, options))
 
-    def answer(self, potentials: Any, options: PredictOptions) -> Answer:
+    def answer(self, potentials: PyTree, options: PredictOptions) -> Answer:
         """All that the records of a batch need from the devices."""
         answer = self.decode(potentials, self.decoder(options.decoder))
         if options.probabilities:
@@ -260,7 +265,7 @@ class Task(abc.ABC):
         answer |= {"entropy": 0.0} if options.probabilities else {}
         return answer | ({"best": ((), ())} if options.top_k else {})
 
-    def probabilities(self, potentials: Any, answer: Answer) -> Answer:
+    def probabilities(self, potentials: PyTree, answer: Answer) -> Answer:
         """The probability of each part of a batch's answer."""
 
         def chosen(structure: Structure, labels: Array) -> Array:
@@ -268,10 +273,10 @@ class Task(abc.ABC):
 
         return {"probabilities": self.apply("chosen", chosen, potentials, answer["labels"])}
 
-    def _entropy(self, potentials: Any) -> Array:
+    def _entropy(self, potentials: PyTree) -> Array:
         return queries.entropy(self.structure(potentials))
 
-    def _k_best(self, potentials: Any, k: int) -> tuple[Array, Array]:
+    def _k_best(self, potentials: PyTree, k: int) -> tuple[Array, Array]:
         structure = self.structure(potentials)
         labels, scores = queries.top_k(structure, k)
         return labels.swapaxes(0, 1), jnp.exp(scores.T - structure.log_partition()[:, None])
@@ -307,7 +312,7 @@ class Task(abc.ABC):
             )
 
 
-def rounded(value: Any, most: float = 1.0) -> float:
+def rounded(value: float, most: float = 1.0) -> float:
     """A probability to five figures, which is all that float32 vouches for."""
     return min(float(f"{value:.5g}"), most)
 

@@ -1,10 +1,11 @@
 """Running one network, or an ensemble of them, over batches on all the devices."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import PyTree
 
 from hybrid_jax.structures.combination import combine
 from hybrid_jax.structures.protocol import Structure
@@ -36,8 +37,11 @@ class Runner(NamedTuple):
         return in_background(self.batches, chunks)
 
     def run(
-        self, batches: list[Batches], query: Callable[[Any, Pack], Any], network: str = "potentials"
-    ) -> list[tuple[Example, Any]]:
+        self,
+        batches: list[Batches],
+        query: Callable[[PyTree, Pack], PyTree],
+        network: str = "potentials",
+    ) -> list[tuple[Example, PyTree]]:
         """Each example, with its share of what `query` answers about its pack's potentials.
 
         An empty sequence is in no pack, and gets an empty answer. `network` names the method of
@@ -46,7 +50,7 @@ class Runner(NamedTuple):
         if not batches:
             return []
 
-        def compute(pack: Pack) -> Any:
+        def compute(pack: Pack) -> PyTree:
             each = [
                 task.run(network, params, own.inputs(pack.own()))
                 for task, params, own in zip(*self, batches, strict=True)
@@ -57,16 +61,16 @@ class Runner(NamedTuple):
         answers = batches[0].join(collect(packs, map(compute, packs)))
         return [(example, answers.get(number, {})) for number, example in enumerate(examples)]
 
-    def mean(self, potentials: Callable[["Task", Params], Any]) -> Any:
+    def mean(self, potentials: Callable[["Task", Params], PyTree]) -> PyTree:
         """The mean of the potentials that a function gives for each member."""
         each = list(map(potentials, *self))
         return mean_of(each) if each[1:] else each[0]
 
 
-def mean_of(trees: list[Any]) -> Any:
+def mean_of(trees: list[PyTree]) -> PyTree:
     """The mean of several members' potentials."""
 
-    def mean(*leaves: Any) -> Any:
+    def mean(*leaves: PyTree) -> PyTree:
         if isinstance(leaves[0], Structure):
             return combine(leaves)
         return (

@@ -7,7 +7,7 @@ from typing import Any
 import flax.linen as linen
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from hybrid_jax.errors import UserError
 from hybrid_jax.nn.heads import unpack
@@ -79,7 +79,7 @@ class SequenceTask(Task):
 
     def encode_packs(
         self, examples: Sequence[Example], packs: list[Pack], sizes: Sizes
-    ) -> Callable[[Pack], Any]:
+    ) -> Callable[[Pack], PyTree]:
         """A function that gives the network's input for any of the packs."""
         return self.inputs.encode(examples, packs, sizes)
 

@@ -30,7 +30,7 @@ class InMemory:
 Files = tuple[Path, ...]
 
 
-def as_source(value: Any) -> Files | InMemory:
+def as_source(value: object) -> Files | InMemory:
     """A path, several paths, or anything else that lists examples."""
     if isinstance(value, InMemory):
         return value
@@ -45,7 +45,7 @@ def as_source(value: Any) -> Files | InMemory:
     return InMemory(len(items), items)
 
 
-def _absolute(value: Any) -> Files | InMemory:
+def _absolute(value: object) -> Files | InMemory:
     """Paths are stored whole, so that a run finds its files from any working directory."""
     source = as_source(value)
     return source if isinstance(source, InMemory) else tuple(x.absolute() for x in source)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jaxtyping import PyTree
 
 from hybrid_jax.data.tensors import read_tensors, write_tensors
 from hybrid_jax.errors import UserError
@@ -18,11 +19,11 @@ def _files(folder: Path) -> list[Path]:
     return sorted(folder.glob("epoch-*.safetensors"), reverse=True)
 
 
-def _named(tree: Any) -> dict[str, Any]:
+def _named(tree: PyTree) -> dict[str, PyTree]:
     return {jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(tree)}
 
 
-def save(folder: Path, epoch: int, tree: Any, notes: Any) -> None:
+def save(folder: Path, epoch: int, tree: PyTree, notes: object) -> None:
     """Store a tree of arrays and some JSON. The epoch before is kept in case this is damaged."""
     folder.mkdir(exist_ok=True)
     newest = folder / f"epoch-{epoch:06}.safetensors"
@@ -31,7 +32,7 @@ def save(folder: Path, epoch: int, tree: Any, notes: Any) -> None:
         old.unlink()
 
 
-def restore(folder: Path, template: Any) -> tuple[Any, Any] | None:
+def restore(folder: Path, template: PyTree) -> tuple[PyTree, Any] | None:
     """The tree and the notes of the newest checkpoint that is whole, if there is one.
 
     A whole checkpoint that does not fit the template is an error, since to start again would

@@ -1,12 +1,13 @@
 """The `train` section of every config."""
 
 import math
+from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import numpy as np
 import optax
-from jaxtyping import ArrayLike
+from jaxtyping import ArrayLike, PyTree
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from hybrid_jax.training.optimizers import Adam, Optimizer, Stochastic, WholeBatch
@@ -97,7 +98,7 @@ class TrainConfig(Section):
         """Into how many parts a batch can be cut and still give a CPU core enough to do."""
         raise NotImplementedError
 
-    def products(self) -> Any:
+    def products(self) -> AbstractContextManager[None]:
         """A context for the network. Inference asks for its own precision, and so is unmoved."""
         return jax.default_matmul_precision(_PRECISIONS[self.precision])
 
@@ -147,7 +148,7 @@ class SequenceTraining(TrainConfig):
         return self.batch_tokens // 256
 
 
-def _pretrained(params: Any) -> Any:
+def _pretrained(params: PyTree) -> PyTree:
     """Marks the parameters of an embedding's or a detector's module that is named `pretrained`."""
     name, own = jax.tree_util.DictKey("pretrained"), jax.tree_util.DictKey("encoder")
     return jax.tree.map_with_path(lambda path, _: name in path[:2] and own not in path, params)

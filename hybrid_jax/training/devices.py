@@ -1,12 +1,13 @@
 """Data parallelism: a batch has one part for each device, and each device runs the same code."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import ArrayLike, PyTree
 
 from hybrid_jax.nn.layers import AXIS
 from hybrid_jax.structures.calls import quick_to_compile
@@ -25,12 +26,12 @@ def count() -> int:
     return _mesh().size
 
 
-def _place(tree: Any, spec: PartitionSpec) -> Any:
+def _place(tree: PyTree, spec: PartitionSpec) -> PyTree:
     sharding = NamedSharding(_mesh(), spec)
     if hosts.alone():
         return jax.device_put(tree, sharding)
 
-    def place(x: Any) -> jax.Array:
+    def place(x: ArrayLike) -> jax.Array:
         if isinstance(x, jax.Array) and not x.is_fully_addressable:
             return x
         shape = np.shape(x) if spec == _SHARED else (count(), *np.shape(x)[1:])
@@ -39,40 +40,42 @@ def _place(tree: Any, spec: PartitionSpec) -> Any:
     return jax.tree.map(place, tree)
 
 
-def replicate(tree: Any) -> Any:
+def replicate(tree: PyTree) -> PyTree:
     """A copy on every device."""
     return _place(tree, _SHARED)
 
 
-def split(tree: Any) -> Any:
+def split(tree: PyTree) -> PyTree:
     """Each device's part of a batch, on that device. A host may give all parts, or its own."""
     return _place(tree, _SPLIT)
 
 
 @cache
-def _gather() -> Callable[[Any], Any]:
+def _gather() -> Callable[[PyTree], PyTree]:
     return jax.jit(lambda tree: tree, out_shardings=NamedSharding(_mesh(), _SHARED))
 
 
-def fetch(tree: Any) -> Any:
+def fetch(tree: PyTree) -> PyTree:
     """Every device's results, as NumPy arrays on every host."""
     return jax.device_get(tree if hosts.alone() else _gather()(split(tree)))
 
 
-def spread(function: Callable[..., Any], *, quickly: bool = False) -> Callable[[Any, Any], Any]:
+def spread(
+    function: Callable[..., PyTree], *, quickly: bool = False
+) -> Callable[[PyTree, PyTree], PyTree]:
     """Compile `function(shared, part)` to run on all the parts at once, and stack the results.
 
     `quickly` halves the time to compile on a CPU. It slows a network, but not a decoder.
     """
     options = quick_to_compile() if quickly else None
 
-    def on_device(shared: Any, parts: Any) -> Any:
+    def on_device(shared: PyTree, parts: PyTree) -> PyTree:
         return jax.tree.map(lambda x: x[None], function(shared, _own(parts)))
 
     return _compiled(on_device, (_SHARED, _SPLIT), _SPLIT, compiler_options=options)
 
 
-def spread_update(update: Callable[..., Any], *, deterministic: bool) -> Callable[..., Any]:
+def spread_update(update: Callable[..., PyTree], *, deterministic: bool) -> Callable[..., PyTree]:
     """Compile `update(state, part, rates)`, which combines the parts itself over `AXIS`.
 
     There is one result, and it takes over the memory of `state`.
@@ -88,16 +91,16 @@ def spread_update(update: Callable[..., Any], *, deterministic: bool) -> Callabl
     )
 
 
-def _own(parts: Any) -> Any:
+def _own(parts: PyTree) -> PyTree:
     return jax.tree.map(lambda x: x[0], parts)
 
 
 def _compiled(
-    function: Callable[..., Any],
+    function: Callable[..., PyTree],
     inputs: tuple[PartitionSpec, ...],
     output: PartitionSpec,
     **options: Any,
-) -> Callable[..., Any]:
+) -> Callable[..., PyTree]:
     mapped = jax.shard_map(
         function, mesh=_mesh(), in_specs=inputs, out_specs=output, check_vma=False
     )
@@ -109,19 +112,26 @@ class Compiled:
     """Spreads functions on demand, and compiles once for each name."""
 
     def __init__(self) -> None:
-        self._functions: dict[Hashable, Callable[[Any, Any], Any]] = {}
+        self._functions: dict[Hashable, Callable[[PyTree, PyTree], PyTree]] = {}
 
     def __call__(
-        self, name: Hashable, function: Callable[..., Any], *parts: Any, shared: Any = None
-    ) -> Any:
-        """`function(*part)` on every device, with `shared` as a first argument if it is given."""
+        self,
+        name: Hashable,
+        function: Callable[..., PyTree],
+        *parts: PyTree,
+        shared: PyTree = None,
+        quickly: bool = True,
+    ) -> PyTree:
+        """`function(*part)` on every device, with `shared` as a first argument if it is given.
 
-        def call(shared: Any, part: tuple[Any, ...]) -> Any:
+        `quickly` is as for `spread`, so a network's caller turns it off.
+        """
+
+        def call(shared: PyTree, part: tuple[PyTree, ...]) -> PyTree:
             # An accelerator would otherwise multiply in TF32 or bfloat16.
             with jax.default_matmul_precision("float32"):
                 return function(*part) if shared is None else function(shared, *part)
 
         if name not in self._functions:
-            is_network = isinstance(shared, Mapping)  # of its parameters
-            self._functions[name] = spread(call, quickly=not is_network)
+            self._functions[name] = spread(call, quickly=quickly)
         return self._functions[name](shared, parts)

@@ -21,7 +21,7 @@ def deferred() -> Iterator[threading.Event]:
         for number, handler in previous.items():
             signal.signal(number, handler)
 
-    def ask(*_: Any) -> None:
+    def ask(*_: object) -> None:
         asked.set()
         restore()
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from hybrid_jax.errors import UserError
 from hybrid_jax.estimators.optimizers import MAX_NEWTON_PARAMETERS, descend, start
@@ -23,7 +23,7 @@ class State(NamedTuple):
     """Everything that an update changes."""
 
     params: Params
-    memory: Any  # the optimiser's own
+    memory: PyTree  # the optimiser's own
     step: Array
     average: Params = None  # of the parameters so far, if `train.average` asks for one
 
@@ -59,7 +59,7 @@ def first_part(problem: Problem) -> Batch:
 def _learner(
     problem: Problem,
     config: TrainConfig,
-    memory: Callable[[Params, Array, Batch], Any],
+    memory: Callable[[Params, Array, Batch], PyTree],
     update: Callable[[State, Batch, Rates], tuple[State, Array]],
     whole: Batch = None,
     *,
@@ -113,7 +113,7 @@ def gradient_descent(
         average = _averaged(state, params, config.average) if config.average else None
         return State(params, (moments, seed), state.step + 1, average), loss
 
-    def memory(params: Params, seed: Array, _: Batch) -> Any:
+    def memory(params: Params, seed: Array, _: Batch) -> PyTree:
         return config.build(steps, config.rates()).init(free(params)), seed
 
     return _learner(problem, config, memory, update, averaged=config.average > 0)
@@ -125,7 +125,7 @@ def expectation_maximisation(problem: Problem, config: TrainConfig, em: EM) -> L
     A part of a batch begins with the inputs and the targets.
     """
 
-    def nothing(params: Params, _: Array, part: Batch) -> Any:
+    def nothing(params: Params, _: Array, part: Batch) -> PyTree:
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(em.expect, params, *part[:2])[1])
 
     def update(state: State, part: Batch, _: Rates) -> tuple[State, Array]:
@@ -153,7 +153,7 @@ def whole_batch(problem: Problem, config: TrainConfig) -> Learner:
 
     def update(state: State, stacks: list[Batch], rates: Rates) -> tuple[State, Array]:
         def total(params: Params) -> tuple[Array, Params]:
-            def add(sums: Any, part: Batch) -> tuple[Any, None]:
+            def add(sums: PyTree, part: Batch) -> tuple[PyTree, None]:
                 loss = jax.value_and_grad(problem.loss)(params, part, None, jnp.ones(()))
                 return jax.tree.map(jnp.add, sums, loss), None
 
@@ -181,7 +181,7 @@ def whole_batch(problem: Problem, config: TrainConfig) -> Learner:
             state, losses = jax.lax.scan(step, state, length=settings.steps)
         return state, losses[-1]
 
-    def memory(params: Params, *_: Any) -> Any:
+    def memory(params: Params, *_: object) -> PyTree:
         size = sum(x.size for x in jax.tree.leaves(params))
         if isinstance(settings, Newton) and size > MAX_NEWTON_PARAMETERS:
             raise UserError(

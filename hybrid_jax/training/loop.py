@@ -7,11 +7,11 @@ import math
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from hybrid_jax.data.files import write_atomically
 from hybrid_jax.errors import UserError, extra
@@ -19,7 +19,7 @@ from hybrid_jax.training import checkpoints, devices, hosts, interrupts
 from hybrid_jax.training.config import Rates, TrainConfig
 from hybrid_jax.training.learner import Learner, State
 from hybrid_jax.training.overlap import one_late
-from hybrid_jax.training.problem import Params, Problem
+from hybrid_jax.training.problem import Epoch, Params, Problem
 from hybrid_jax.training.progress import with_bar
 
 logger = logging.getLogger(__name__)
@@ -31,8 +31,8 @@ class Fitted(NamedTuple):
     """The parameters of the best epoch, that epoch's line of the log, and the whole log."""
 
     params: Params
-    best: dict[str, Any]
-    history: list[dict[str, Any]]
+    best: Epoch
+    history: list[Epoch]
 
 
 def fit(
@@ -49,7 +49,7 @@ def fit(
     """
     epochs = config.epochs_for(problem.num_batches)
     best, rates = state.params, devices.replicate(config.rates())
-    history: list[dict[str, Any]] = []
+    history: list[Epoch] = []
     losses: list[float] = []  # of the steps that the epoch under way has taken
     if restored := checkpoints.restore(folder / CHECKPOINTS, (state, best)):
         (state, best), history = restored
@@ -63,12 +63,12 @@ def fit(
     with interrupts.deferred() as stop:
         for epoch in range(len(history) + 1, epochs + 1):
             began = time.perf_counter()
-            order: list[Any] = [None]
+            order: list[int | None] = [None]
             if learner.whole is None:
                 order = (
                     np.random.default_rng([seed, epoch]).permutation(problem.num_batches).tolist()
                 )
-            left: Iterable[Any] = order[len(losses) :]
+            left: Iterable[int | None] = order[len(losses) :]
             if logger.isEnabledFor(logging.INFO):
                 left = with_bar(order[len(losses) :], f"epoch {epoch}/{epochs}")
             left = itertools.takewhile(lambda _: not stop.is_set(), left)
@@ -125,12 +125,12 @@ def _steps(
     return state
 
 
-def _save(folder: Path, epoch: int, arrays: Any, notes: Any) -> None:
+def _save(folder: Path, epoch: int, arrays: PyTree, notes: object) -> None:
     if hosts.leads():
         checkpoints.save(folder / CHECKPOINTS, epoch, arrays, notes)
 
 
-def _kept(problem: Problem, config: TrainConfig, history: list[dict[str, Any]]) -> dict[str, Any]:
+def _kept(problem: Problem, config: TrainConfig, history: list[Epoch]) -> Epoch:
     """Among equals the latest, which has trained longest."""
     if config.keep == "last":
         return history[-1]
@@ -138,7 +138,7 @@ def _kept(problem: Problem, config: TrainConfig, history: list[dict[str, Any]]) 
     return choose(reversed(history), key=lambda line: line["dev"][problem.selection.metric])
 
 
-def _write_logs(folder: Path, config: TrainConfig, history: list[dict[str, Any]]) -> None:
+def _write_logs(folder: Path, config: TrainConfig, history: list[Epoch]) -> None:
     if not hosts.leads():
         return
     write_atomically(folder / LOG, "".join(json.dumps(line) + "\n" for line in history))

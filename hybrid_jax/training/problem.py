@@ -1,11 +1,12 @@
 """What the training loop needs to know about a model and its data."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-Params = Any  # a tree of arrays, as Flax's `init` returns
-Batch = Any  # a tree of NumPy arrays, with a part for each of this host's devices on axis 0
+Params: TypeAlias = PyTree  # a tree of arrays, as Flax's `init` returns
+Batch: TypeAlias = PyTree  # NumPy arrays, with a part for each of this host's devices on axis 0
+Epoch = dict[str, Any]  # a line of the log: "epoch", "seconds", "loss" and the "dev" metrics
 
 FROZEN = "frozen"  # the key, among a run's weights, of those that training left alone
 
@@ -44,15 +45,17 @@ class Problem(Protocol):
     def validate(self, params: Params) -> dict[str, float]:
         """The metrics on the development data."""
 
-    def watch(self, history: list[dict[str, Any]]) -> None:
+    def watch(self, history: list[Epoch]) -> None:
         """Raise if the log so far shows that training has gone wrong."""
 
 
 class EM(Protocol):
     """The two steps of expectation-maximisation."""
 
-    def expect(self, params: Params, inputs: Any, targets: Any) -> tuple[Float[Array, ""], Any]:
+    def expect(
+        self, params: Params, inputs: PyTree, targets: PyTree
+    ) -> tuple[Float[Array, ""], PyTree]:
         """The summed loss of a part, and its expected statistics, which add up over parts."""
 
-    def maximise(self, params: Params, statistics: Any) -> Params:
+    def maximise(self, params: Params, statistics: PyTree) -> Params:
         """The best parameters for the statistics of all the data."""

@@ -1,14 +1,13 @@
 """Checking arrays that were read from a file against those that the program expects."""
 
-from typing import Any
-
 import chex
 import jax
+from jaxtyping import PyTree
 
 from hybrid_jax.errors import UserError
 
 
-def check_tree(found: Any, expected: Any, opening: str, *, whole: bool = True) -> None:
+def check_tree(found: PyTree, expected: PyTree, opening: str, *, whole: bool = True) -> None:
     """Refuse a tree whose names, shapes or types are not those expected.
 
     The message begins with `opening`. Unless the tree must be `whole`, it may lack some arrays.
@@ -24,10 +23,10 @@ def check_tree(found: Any, expected: Any, opening: str, *, whole: bool = True) -
             ) from None
 
 
-def _by_name(tree: Any) -> dict[str, Any]:
+def _by_name(tree: PyTree) -> dict[str, jax.ShapeDtypeStruct]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
 
 
-def _described(array: Any) -> str:
+def _described(array: jax.ShapeDtypeStruct | None) -> str:
     return "absent" if array is None else f"{array.dtype}{list(array.shape)}"

@@ -29,7 +29,7 @@ def as_object(record: Any) -> Any:
     return record
 
 
-def find_text(record: Any, key: int | str | None) -> str | None:
+def find_text(record: object, key: int | str | None) -> str | None:
     """A record's text, under `key` or else under `text`, or None if it has none."""
     if not isinstance(record, dict):
         return None
@@ -48,7 +48,7 @@ def is_a_text(record: Any, key: int | str) -> bool:
     return all(words and isinstance(words[0], dict) for words in lists)
 
 
-def text_of(record: Any, key: int | str | None, place: str) -> str:
+def text_of(record: object, key: int | str | None, place: str) -> str:
     """A record's text. `place` begins the message if it has none."""
     if (text := find_text(record, key)) is None:
         raise UserError(f"{place}: this record has no `text`. Name its key in data.word_column.")

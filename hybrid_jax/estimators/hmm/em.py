@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, PyTree
 from numpy.typing import ArrayLike, NDArray
 
 from hybrid_jax.errors import UserError
@@ -122,7 +122,7 @@ def _step(model: Any, data: Packed, live: Bool[Array, " states"], priors: Priors
     return model._replace(**tables, emissions=emissions), each
 
 
-def _steps(models: Any, data: Packed, live: Array, priors: Priors) -> tuple:
+def _steps(models: PyTree, data: Packed, live: Array, priors: Priors) -> tuple:
     """`_step` for a stack of models."""
     if len(models.start) > 1:
         return jax.vmap(_step, (0, None, None, None))(models, data, live, priors)
@@ -130,7 +130,7 @@ def _steps(models: Any, data: Packed, live: Array, priors: Priors) -> tuple:
     return jax.tree.map(lambda x: x[None], result)
 
 
-def _hopeful_steps(models: Any, data: Packed, live: Array, priors: Priors) -> tuple:
+def _hopeful_steps(models: PyTree, data: Packed, live: Array, priors: Priors) -> tuple:
     """Without the chain's exact fallback, which is slow to compile. NaN says that it is needed."""
     with without_fallback(True):
         return _steps(models, data, live, priors)
@@ -147,14 +147,14 @@ class _Run:
     """One start's progress. `models` is the stack in which it had its last total."""
 
     totals: list[float] = dataclasses.field(default_factory=list)
-    models: Any = None
+    models: PyTree = None
     going: bool = True
 
     @property
     def total(self) -> float:
         return _last(self.totals)
 
-    def record(self, models: Any, total: float, least_gain: float | None) -> None:
+    def record(self, models: PyTree, total: float, least_gain: float | None) -> None:
         if not self.going:
             return
         # A start may be narrower than the variance floor, and then the first step loses.

@@ -5,7 +5,7 @@ things, it is refused, and the message names the argument that settles it.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from hybrid_jax.structures.hmm.hidden import column_names
 from hybrid_jax.structures.hmm.sequences import Lengths, Observations, Sequences
 
 Kind = Literal["gaussian", "categorical", "poisson", "bernoulli", "autoregressive"]
-Kinds: TypeAlias = Kind | Sequence[Kind] | Mapping[Any, Kind] | None
+Kinds: TypeAlias = Kind | Sequence[Kind] | Mapping[Hashable, Kind] | None
 Covariance = Literal["diagonal", "full"]
 
 _ANY_SYMBOLS = 2**16  # past this, an alphabet larger than the data is taken for a mistake

@@ -15,6 +15,7 @@ from hybrid_jax.estimators.hmm.clusters import k_means
 from hybrid_jax.estimators.hmm.em import spreads
 from hybrid_jax.estimators.hmm.problem import Options, Part, Problem
 from hybrid_jax.structures import emissions as kinds
+from hybrid_jax.structures.emissions.protocol import Emissions
 from hybrid_jax.structures.hmm import HMM
 
 Frames = NDArray[np.float64]
@@ -99,7 +100,7 @@ def _stretches(rng: np.random.Generator, frames: int, states: int) -> Groups:
     return list(np.hstack([firsts[:, None] + np.arange(length), others]))
 
 
-def rough_emissions(rng: np.random.Generator, problem: Problem, groups: Groups) -> Any:
+def rough_emissions(rng: np.random.Generator, problem: Problem, groups: Groups) -> Emissions:
     """Emissions that suit each state's group. A state with none gets frames from anywhere."""
     frames = problem.sequences.values
     anywhere = rng.integers(len(frames), size=_SAMPLE // 10)
@@ -130,7 +131,7 @@ def _covariances(variances: Frames, x: NDArray[Any], options: Options) -> Any:
 
 def _gaussian(
     rng: np.random.Generator, x: NDArray[Any], groups: Groups, part: Part, options: Options
-) -> Any:
+) -> Emissions:
     overall, components = _overall(x), options.components
     means: Any = np.zeros((len(groups), components, x.shape[1]))
     variances = np.zeros_like(means)
@@ -151,7 +152,7 @@ def _gaussian(
 
 def _autoregressive(
     rng: np.random.Generator, x: NDArray[Any], groups: Groups, part: Part, options: Options
-) -> Any:
+) -> Emissions:
     columns, lags = x.shape[1], np.arange(1, options.order + 1)
     x = np.nan_to_num(x)  # gaps are refused later, by name
     weights, biases, variances = [], [], []
@@ -180,19 +181,19 @@ def _smoothed_means(x: NDArray[Any], groups: Groups) -> Any:
 
 def _poisson(
     rng: np.random.Generator, x: NDArray[Any], groups: Groups, part: Part, options: Options
-) -> Any:
+) -> Emissions:
     return kinds.Poisson(_smoothed_means(x, groups))
 
 
 def _bernoulli(
     rng: np.random.Generator, x: NDArray[Any], groups: Groups, part: Part, options: Options
-) -> Any:
+) -> Emissions:
     return kinds.Bernoulli(_smoothed_means(x, groups))
 
 
 def _categorical(
     rng: np.random.Generator, x: NDArray[Any], groups: Groups, part: Part, options: Options
-) -> Any:
+) -> Emissions:
     def counted(values: NDArray[Any]) -> NDArray[Any]:
         symbols = values[(values >= 0) & (values < part.symbols)]  # others are refused later
         return np.bincount(symbols.astype(int), minlength=part.symbols)
@@ -204,7 +205,7 @@ def _categorical(
     return kinds.Categorical(counts / counts.sum(1, keepdims=True))
 
 
-_ROUGH: dict[str, Callable[..., Any]] = {
+_ROUGH: dict[str, Callable[..., Emissions]] = {
     "gaussian": _gaussian,
     "autoregressive": _autoregressive,
     "poisson": _poisson,

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from hybrid_jax.structures import kernels, lattice, segments
 from hybrid_jax.structures.chain import sampling, scaled, sums, viterbi
@@ -25,11 +24,11 @@ _LOOP_OVERHEAD = 1.5
 _SUMS_ALONG_LANES = 6  # a step's two sums over the labels, where they run one entry at a time
 
 
-def _with_kernels(task: Callable[..., Any]) -> Callable[..., Any]:
+def _with_kernels(task: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """Leave the task to the reference wherever kernels are not to be had."""
 
     @wraps(task)
-    def attempt(*inputs: Any, **options: int) -> Any:
+    def attempt(*inputs: PyTree, **options: int) -> PyTree:
         return task(*inputs, **options) if kernels.possible(inputs) else None
 
     return attempt
@@ -58,14 +57,16 @@ def _sum_layout(trellis: Trellis) -> Layout:
     )
 
 
-def _laid_out(task: Callable[..., Any], layout: Callable[[Trellis], Layout]) -> Callable[..., Any]:
-    def call(trellis: Trellis, *arrays: Array, **options: int) -> Any:
+def _laid_out(
+    task: Callable[..., PyTree], layout: Callable[[Trellis], Layout]
+) -> Callable[..., PyTree]:
+    def call(trellis: Trellis, *arrays: Array, **options: int) -> PyTree:
         return task(trellis, *arrays, axes=layout(trellis), **options)
 
     return _with_kernels(call)
 
 
-def _in_groups(task: Callable[..., Any], trellis: Trellis, *arrays: Array) -> Any:
+def _in_groups(task: Callable[..., PyTree], trellis: Trellis, *arrays: Array) -> PyTree:
     """The task, a few examples at a time, so that the working arrays are small and reused.
 
     Large ones are mapped afresh at every call, which takes longer than the arithmetic.
@@ -80,10 +81,10 @@ def _in_groups(task: Callable[..., Any], trellis: Trellis, *arrays: Array) -> An
         return x if len(x) == 1 else jax.lax.dynamic_slice_in_dim(x, first, size)
 
     @jax.jit  # so that it is traced once, for its shapes and for the loop
-    def group(first: Array) -> Any:
+    def group(first: Array) -> PyTree:
         return task(*jax.tree.map(partial(part, first), (trellis, *arrays)))
 
-    def fill(index: Array, whole: Any) -> Any:
+    def fill(index: Array, whole: PyTree) -> PyTree:
         first = jnp.minimum(index * size, batch - size)  # the last group may overlap another
         put = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
         return jax.tree.map(put, whole, group(first))

@@ -6,7 +6,6 @@ Any further derivative is taken through the reference's plain loops.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 from jax.custom_derivatives import SymbolicZero
@@ -16,7 +15,7 @@ from hybrid_jax.structures.backends import choice
 from hybrid_jax.structures.backends.dispatch import run
 
 
-def _reference_jvp(task: str, problem: Any, change: Any) -> tuple[PyTree, PyTree]:
+def _reference_jvp(task: str, problem: PyTree, change: PyTree) -> tuple[PyTree, PyTree]:
     """The reference's derivative, along just those arrays that change."""
     (leaves, tree), changes = jax.tree.flatten(problem), jax.tree.leaves(change)
     moving = {i: x for i, x in enumerate(changes) if not isinstance(x, SymbolicZero)}
@@ -29,17 +28,19 @@ def _reference_jvp(task: str, problem: Any, change: Any) -> tuple[PyTree, PyTree
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def differentiable(task: str, backend: str, problem: Any) -> PyTree:
+def differentiable(task: str, backend: str, problem: PyTree) -> PyTree:
     """A task's result from a back end, with the derivatives of the reference."""
     return run(task, problem, backend=backend)
 
 
 @partial(differentiable.defjvp, symbolic_zeros=True)
-def _differentiable_jvp(task: str, _: str, primals: Any, tangents: Any) -> tuple[PyTree, PyTree]:
+def _differentiable_jvp(
+    task: str, _: str, primals: PyTree, tangents: PyTree
+) -> tuple[PyTree, PyTree]:
     return _reference_jvp(task, *primals, *tangents)
 
 
-def keeping_its_rule(function: Callable[..., Any]) -> Callable[..., Any]:
+def keeping_its_rule(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """Protect a function's custom derivative, for second derivatives taken through a `scan`.
 
     Differentiating a `scan` inlines the functions in its body, and so drops their custom rules,
@@ -49,19 +50,19 @@ def keeping_its_rule(function: Callable[..., Any]) -> Callable[..., Any]:
     return checkpoint(checkpoint(function))
 
 
-def log_partition(recursion: str, problem: Any) -> Float[Array, " batch"]:
+def log_partition(recursion: str, problem: PyTree) -> Float[Array, " batch"]:
     """log Z of the recursion "graph", "lattice" or "segments", differentiable to any order."""
     return _log_partition(recursion, choice.chosen(), problem)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _log_partition(recursion: str, backend: str, problem: Any) -> Float[Array, " batch"]:
+def _log_partition(recursion: str, backend: str, problem: PyTree) -> Float[Array, " batch"]:
     return run(f"{recursion}_log_partition", problem, backend=backend)
 
 
 @partial(_log_partition.defjvp, symbolic_zeros=True)
 def _log_partition_jvp(
-    recursion: str, backend: str, primals: Any, tangents: Any
+    recursion: str, backend: str, primals: PyTree, tangents: PyTree
 ) -> tuple[Array, Array]:
     (problem,), (change,) = primals, tangents
     changing = {

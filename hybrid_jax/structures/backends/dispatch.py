@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,9 @@ from jaxtyping import Array, PyTree
 from hybrid_jax.structures.backends import choice
 
 
-def run(task: str, problem: Any, *arrays: Array, backend: str | None = None, **options: int) -> Any:
+def run(
+    task: str, problem: PyTree, *arrays: Array, backend: str | None = None, **options: int
+) -> PyTree:
     """The result of a task, which has no derivative.
 
     Args:
@@ -33,11 +34,11 @@ def run(task: str, problem: Any, *arrays: Array, backend: str | None = None, **o
     name = backend or choice.chosen()
 
     @jax.custom_batching.custom_vmap
-    def call(*inputs: Any) -> PyTree:
+    def call(*inputs: PyTree) -> PyTree:
         return _on_platform(task, name, options, False, *inputs)
 
     @call.def_vmap
-    def mapped(size: int, varies: list[Any], *inputs: Any) -> tuple[PyTree, PyTree]:
+    def mapped(size: int, varies: list[PyTree], *inputs: PyTree) -> tuple[PyTree, PyTree]:
         if _can_join(size, varies[0], inputs[0]):
             result = call(*_joined(size, tuple(varies), inputs))
             result = jax.tree.map(lambda x: x.reshape(size, len(x) // size, *x.shape[1:]), result)
@@ -55,12 +56,12 @@ def has_own(name: str, backend: str) -> bool:
     return any(hasattr(choice.module(x), name) for x in backends)
 
 
-def own_or(plain: Callable[..., Any], name: str, backend: str) -> Callable[..., Any]:
+def own_or(plain: Callable[..., PyTree], name: str, backend: str) -> Callable[..., PyTree]:
     """A back end's own version of a function, with `plain` for whatever that does not take."""
     if not has_own(name, backend):
         return plain
 
-    def on(backend: str, *inputs: Any) -> PyTree:
+    def on(backend: str, *inputs: PyTree) -> PyTree:
         own = getattr(choice.module(backend), name, None)
         result = own(*inputs) if own else None
         return plain(*inputs) if result is None else result
@@ -68,8 +69,10 @@ def own_or(plain: Callable[..., Any], name: str, backend: str) -> Callable[..., 
     return partial(_chosen, on, backend)
 
 
-def _on_platform(task: str, name: str, options: dict[str, int], mapped: bool, *inputs: Any) -> Any:
-    def on(name: str, *inputs: Any) -> PyTree:
+def _on_platform(
+    task: str, name: str, options: dict[str, int], mapped: bool, *inputs: PyTree
+) -> PyTree:
+    def on(name: str, *inputs: PyTree) -> PyTree:
         backend, result = choice.module(name), None
         if hasattr(backend, task) and (not mapped or getattr(backend, "MAPPABLE", False)):
             result = getattr(backend, task)(*inputs, **options)
@@ -78,7 +81,7 @@ def _on_platform(task: str, name: str, options: dict[str, int], mapped: bool, *i
     return _chosen(on, name, *inputs)
 
 
-def _chosen(on: Callable[..., PyTree], name: str, *inputs: Any) -> PyTree:
+def _chosen(on: Callable[..., PyTree], name: str, *inputs: PyTree) -> PyTree:
     """`on(name, *inputs)`, where "auto" gives way to the platform's back end."""
     if name != "auto":
         return on(name, *inputs)
@@ -86,7 +89,7 @@ def _chosen(on: Callable[..., PyTree], name: str, *inputs: Any) -> PyTree:
     return jax.lax.platform_dependent(*inputs, default=partial(on, "reference"), **own)
 
 
-def _can_join(size: int, varies: Any, problem: Any) -> bool:
+def _can_join(size: int, varies: PyTree, problem: PyTree) -> bool:
     """Whether the mapped axis can become part of the batch without a large array being copied."""
     if jax.export.is_symbolic_dim(size) or size == 0:
         return False
@@ -94,12 +97,14 @@ def _can_join(size: int, varies: Any, problem: Any) -> bool:
     return name is None or not (getattr(varies, name) or len(getattr(problem, name)) > 1)
 
 
-def _joined(size: int, varies: tuple[Any, ...], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+def _joined(
+    size: int, varies: tuple[PyTree, ...], inputs: tuple[PyTree, ...]
+) -> tuple[PyTree, ...]:
     """The inputs with a batch that is `size` times as large, so that loops are as fast as ever."""
     batch = jax.tree.leaves(inputs)[0].shape[int(jax.tree.leaves(varies)[0])]
     shared = jax.tree_util.GetAttrKey(getattr(inputs[0], "NEVER_COPIED", ""))
 
-    def join(path: Any, x: Array, varies: bool) -> Array:
+    def join(path: jax.tree_util.KeyPath, x: Array, varies: bool) -> Array:
         if path[-1] == shared:
             return x
         x = x if varies else x[None]

@@ -6,11 +6,11 @@ otherwise idle. The matrices are made a block of positions at a time, within `BU
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from hybrid_jax.structures.chain import exact
 from hybrid_jax.structures.chain.scaled import Posterior
@@ -73,7 +73,7 @@ def _messages(trellis: Trellis, reduce: Reduce, *, reverse: bool) -> exact.Messa
     identity = jnp.where(jnp.eye(labels, dtype=bool), 0, -jnp.inf).astype(tables.dtype)[None, None]
 
     @jax.checkpoint
-    def block(message: Array, inputs: Any) -> tuple[Array, tuple[Array, Array]]:
+    def block(message: Array, inputs: PyTree) -> tuple[Array, tuple[Array, Array]]:
         unary, boundary, kept, linked, table = inputs
         table = tables[None, :, 0] if table is None else table
         # Large terms cancel first, so that small ones survive.

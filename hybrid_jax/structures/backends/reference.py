@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from hybrid_jax.structures import lattice, segments
 from hybrid_jax.structures.chain import edges, sampling, sums, viterbi
@@ -17,7 +16,7 @@ MAPPABLE = True
 
 
 def with_gradient(
-    log_partition: Callable[[Any], Array], problem: Any
+    log_partition: Callable[[PyTree], Array], problem: PyTree
 ) -> tuple[Float[Array, " batch"], dict[str, Array]]:
     """log Z, and its gradient for each of the problem's `POTENTIALS`, by differentiating."""
     potentials = {name: getattr(problem, name) for name in problem.POTENTIALS}

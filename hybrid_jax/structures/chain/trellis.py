@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
 from hybrid_jax.structures import kernels
 from hybrid_jax.structures.logspace import count, is_invalid
@@ -138,14 +138,14 @@ class Layout(NamedTuple):
 
     def scan_edges(
         self,
-        step: Callable[[Any, Array, Any], tuple[Any, Any]],
-        carry: Any,
+        step: Callable[[PyTree, Array, PyTree], tuple[PyTree, PyTree]],
+        carry: PyTree,
         tables: Float[Array, "#edges ..."],
-        inputs: Any,
+        inputs: PyTree,
         *,
         reverse: bool = False,
         leaving: bool = False,
-    ) -> tuple[Any, Any]:
+    ) -> tuple[PyTree, PyTree]:
         """Scan `step(carry, table entering this position, inputs)`; a shared table is not copied.
 
         With `leaving`, it is the table entering the next. Where there is none, any is given.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from numpy.typing import NDArray
 
 from hybrid_jax.structures.arrays import with_rank
@@ -65,14 +65,14 @@ class Gaussian(NamedTuple):
         return self._replace(means=np.asarray(self.means, float) + offset)  # type: ignore[arg-type]
 
     def _by_state(
-        self, plain: Callable[..., Any], with_gaps: Callable[..., Any], x: Array, *each: Array
-    ) -> Any:
+        self, plain: Callable[..., PyTree], with_gaps: Callable[..., PyTree], x: Array, *each: Array
+    ) -> PyTree:
         """Apply one of `normal`'s pairs of functions, a state at a time to stay in cache."""
         columns = x.T
         seen = ~jnp.isnan(columns)
 
-        def over_states(function: Callable[..., Any]) -> Any:
-            def of_state(arrays: tuple[Array, ...]) -> Any:
+        def over_states(function: Callable[..., PyTree]) -> PyTree:
+            def of_state(arrays: tuple[Array, ...]) -> PyTree:
                 mean, *others = arrays
                 return function(jnp.where(seen, columns - mean[:, None], 0), seen, *others)
 

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from hybrid_jax.structures.factor_graph.plan import Axes, Feed, Run
 from hybrid_jax.structures.factor_graph.sums import add_rows
@@ -81,7 +81,7 @@ def _sweep(run: Run, inputs: dict[Axes, Array], reduce: Reduce, batch: int) -> t
     shared = [x[0] for x in inputs.values() if len(x) == 1]
     shape, dtype = (*run.shape[1:], batch), jnp.result_type(*inputs.values())
 
-    def step(previous: Array | None, here: Any) -> tuple[Any, Any]:
+    def step(previous: Array | None, here: PyTree) -> tuple[PyTree, PyTree]:
         tables = shared + here[0]
         if previous is not None:
             previous = previous.reshape(*_spread(run.shape, run.link), batch)

@@ -26,7 +26,7 @@ def _static(name: str, values: Any) -> NDArray[np.int32]:
     return array
 
 
-def _ragged(scopes: Any) -> bool:
+def _ragged(scopes: object) -> bool:
     """Whether this is a list of scopes that differ in their lengths."""
     if not isinstance(scopes, list | tuple) or not all(isinstance(x, Sized) for x in scopes):
         return False

@@ -30,7 +30,7 @@ def _eliminate(
     scopes: Scopes,
     limit: int,
     last: Collection[int],
-    rank: Callable[..., Any],
+    rank: Callable[..., tuple[float, ...]],
 ) -> Cliques:
     """Always eliminate the variable of least rank(variable, neighbours, log2 of its table)."""
     bits = np.log2(np.maximum(states, 2)).tolist()  # a single state still costs an axis
@@ -64,7 +64,9 @@ def _eliminate(
     return cliques
 
 
-def _rankings(states: Sequence[int], scopes: Scopes, limit: int) -> Iterator[Callable[..., Any]]:
+def _rankings(
+    states: Sequence[int], scopes: Scopes, limit: int
+) -> Iterator[Callable[..., tuple[float, ...]]]:
     def least_fill(variable: int, neighbours: list[set[int]], bits: float) -> tuple[float, float]:
         near = neighbours[variable]
         if bits > math.log2(limit) + 1e-6:  # a hub, whose fill would be slow to count

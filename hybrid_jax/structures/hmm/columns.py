@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import jax
 import numpy as np
@@ -98,7 +98,7 @@ def _numbers(column: "Series") -> NDArray[np.float64]:
         raise UserError(f"Column {column.name!r} must hold numbers: {error}.") from None
 
 
-def _category(value: Any) -> Category:
+def _category(value: object) -> Category:
     """As JSON can hold it. Numbers stay numbers, so that 1 is still found when gaps make it 1.0."""
     value = value.item() if isinstance(value, np.number | np.bool_) else value
     return value if isinstance(value, int | float) else str(value)

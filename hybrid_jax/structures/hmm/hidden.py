@@ -16,6 +16,7 @@ from hybrid_jax.errors import UserError
 from hybrid_jax.structures import checks
 from hybrid_jax.structures.arrays import with_rank
 from hybrid_jax.structures.emissions import protocol
+from hybrid_jax.structures.emissions.protocol import Emissions
 from hybrid_jax.structures.hmm import storage
 from hybrid_jax.structures.hmm.columns import Columns
 from hybrid_jax.structures.hmm.sequences import (
@@ -50,7 +51,7 @@ def without_padding(x: Array, lengths: Array | None) -> Array:
     return jnp.where(kept[..., None], x, 0)
 
 
-def _log_probs(emissions: Any, events: Array, states: int) -> Float[Array, "frames states"]:
+def _log_probs(emissions: Emissions, events: Array, states: int) -> Float[Array, "frames states"]:
     """A block of frames at a time, so that a long sequence needs little more than its scores."""
     first = emissions.log_prob(events[:_BLOCK])
     if first.shape != (wanted := (min(len(events), _BLOCK), states)):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 Observations: TypeAlias = "ArrayLike | DataFrame | Series | Sequence[Observations]"
 Lengths: TypeAlias = "ArrayLike | None"
+Values: TypeAlias = Array | NDArray[Any]  # NumPy's, unless they are traced
 PerFrame: TypeAlias = Array | list[Array]  # a list if the sequences came as one
 
 _FREE_PADDING = 2**18  # frames of padding that cost less than compiling for one more shape
@@ -38,7 +39,7 @@ def is_traced(tree: object) -> bool:
 class Sequences:
     """`values` is [..., T, D] in the form "padded", and in the others [frames, D], end to end."""
 
-    values: Any
+    values: Any  # NumPy's array, or a traced one
     lengths: Any
     form: Literal["one", "rows", "list", "padded"]
 
@@ -51,7 +52,7 @@ class Sequences:
         rows = self.values.reshape(len(lengths), width, columns)
         return type(self)(rows[np.arange(width) < lengths[:, None]], lengths, "rows")
 
-    def padded(self) -> tuple[Any, Any]:
+    def padded(self) -> tuple[Values, Values | None]:
         """[..., T, D], and its lengths or None."""
         if self.form in ("one", "padded"):
             return self.values, self.lengths if self.form == "padded" else None
@@ -65,7 +66,7 @@ class Sequences:
         np.subtract(self.values, origin, out=result, casting="same_kind")
         return dataclasses.replace(self, values=result)
 
-    def each(self, function: Callable[[Any, Any], Array]) -> Array:
+    def each(self, function: Callable[[Values, Values | None], Array]) -> Array:
         """`function(padded, lengths)`, which gives a number for each sequence."""
         if self.form == "padded":
             return function(*self.padded())
@@ -73,7 +74,7 @@ class Sequences:
         joined = _join(results)[np.argsort(np.concatenate(groups))]
         return jnp.asarray(joined[0] if self.form == "one" else joined)
 
-    def per_frame(self, function: Callable[[Any, Any], Array]) -> PerFrame:
+    def per_frame(self, function: Callable[[Values, Values | None], Array]) -> PerFrame:
         """`function(padded, lengths)`, which gives [..., T, ...], in these sequences' form."""
         if self.form == "padded":
             return function(*self.padded())
@@ -85,17 +86,21 @@ class Sequences:
             return result
         return self._in_own_form([(range(len(self.lengths)), _on_host(result))])
 
-    def _in_own_form(self, results: Iterable[tuple[Any, Any]]) -> PerFrame:
+    def _in_own_form(self, results: Iterable[tuple[Iterable[int], Values]]) -> PerFrame:
         pieces: list[Any] = [None] * len(self.lengths)
         for group, result in results:
             for row, index in enumerate(group):
                 pieces[index] = result[row, : self.lengths[index]]
         return jax.device_put(pieces if self.form == "list" else _join(pieces))
 
-    def _by_group(self, function: Callable[[Any, Any], Array]) -> Iterator[tuple[Any, Any]]:
-        return ((group, _on_host(function(*batch))) for group, *batch in self.batches())
+    def _by_group(
+        self, function: Callable[[Values, Values | None], Array]
+    ) -> Iterator[tuple[NDArray[np.intp], Values]]:
+        return ((group, _on_host(function(x, lengths))) for group, x, lengths in self.batches())
 
-    def batches(self, *, rounded: bool = True) -> Iterator[tuple[Any, Any, Any]]:
+    def batches(
+        self, *, rounded: bool = True
+    ) -> Iterator[tuple[NDArray[np.intp], Values, Values | None]]:
         """Sequences of like lengths together, so that one long one does not pad all the rest.
 
         Each batch is the sequences' indices, their padded values, and their lengths or None. With
@@ -113,7 +118,7 @@ class Sequences:
             ragged = self.lengths[group[-1]] < width
             yield group, self._gather(group, width), self.lengths[group] if ragged else None
 
-    def _gather(self, group: NDArray[Any], width: int) -> Any:
+    def _gather(self, group: NDArray[Any], width: int) -> Values:
         if (self.lengths == width).all() and len(group) == len(self.lengths):
             return self.values.reshape(len(group), width, self.values.shape[1])
         if not len(self.values):
@@ -122,12 +127,12 @@ class Sequences:
         return self.values[np.minimum(starts[:, None] + np.arange(width), len(self.values) - 1)]
 
 
-def _on_host(array: Array) -> Any:
+def _on_host(array: Array) -> Values:
     """Slices of JAX's arrays are compiled for each shape, and NumPy's are not."""
     return array if is_traced(array) else np.asarray(array)
 
 
-def _join(arrays: Sequence[Any]) -> Any:
+def _join(arrays: Sequence[Values]) -> Values:
     if len(arrays) == 1:
         return arrays[0]
     return jnp.concatenate(arrays) if is_traced(arrays) else np.concatenate(arrays)

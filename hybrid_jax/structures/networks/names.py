@@ -31,7 +31,7 @@ def _value(name: Name) -> Hashable:
         return text.lower() if text.lower() in ("true", "false") else text
 
 
-def is_missing(cell: Any) -> bool:
+def is_missing(cell: object) -> bool:
     """Whether a cell says nothing: it is None, NaN or empty."""
     if cell is None or isinstance(cell, str):
         return not cell

@@ -8,12 +8,12 @@ block again. So memory grows with sqrt(frames) * states, and the results are the
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from hybrid_jax.structures import traceback
 from hybrid_jax.structures.arrays import pick, shifted, with_rank
@@ -135,8 +135,11 @@ def _blocks(paths: Paths, size: int) -> tuple[Array, Int[Array, "blocks size"]]:
 
 
 def _over_blocks(
-    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, blocks: Any, reverse: bool = False
-) -> tuple[Any, Any]:
+    step: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]],
+    carry: PyTree,
+    blocks: PyTree,
+    reverse: bool = False,
+) -> tuple[PyTree, PyTree]:
     """A scan whose derivative computes each block again; a single block needs neither."""
     if len(jax.tree.leaves(blocks)[0]) > 1:
         return jax.lax.scan(jax.checkpoint(step), carry, blocks, reverse=reverse)

@@ -8,11 +8,10 @@ and higher derivatives.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from hybrid_jax.structures import kernels
 
@@ -27,12 +26,12 @@ def fused(*arrays: Array) -> bool:
     return kernels.available(arrays) and len(arrays[0]) > 0
 
 
-def joining_vmap(function: Callable[..., Any]) -> Callable[..., Any]:
+def joining_vmap(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """A function of batches, for which an enclosing `vmap` only makes the batch larger."""
     joined = jax.custom_batching.custom_vmap(function)
 
     @joined.def_vmap
-    def mapped(size: int, is_mapped: list[bool], *arrays: Array) -> tuple[Any, Any]:
+    def mapped(size: int, is_mapped: list[bool], *arrays: Array) -> tuple[PyTree, PyTree]:
         whole = [
             x if has_axis else jnp.broadcast_to(x, (size, *x.shape))
             for x, has_axis in zip(arrays, is_mapped, strict=True)
@@ -45,7 +44,7 @@ def joining_vmap(function: Callable[..., Any]) -> Callable[..., Any]:
     return joined
 
 
-def in_turn(function: Callable[..., Any], *arrays: Array) -> Any:
+def in_turn(function: Callable[..., PyTree], *arrays: Array) -> PyTree:
     """`function` of each sentence, in one kernel where those are available, or else by `vmap`."""
     if not fused(*arrays):
         return jax.vmap(function)(*arrays)
@@ -53,7 +52,7 @@ def in_turn(function: Callable[..., Any], *arrays: Array) -> Any:
     return joining_vmap(kernel)(*arrays)
 
 
-def in_groups(function: Callable[..., Any], floats: int, *arrays: Array) -> Any:
+def in_groups(function: Callable[..., PyTree], floats: int, *arrays: Array) -> PyTree:
     """`function` of each sentence, a few at a time if each works with many `floats`."""
     group = max(_WORKING_FLOATS // floats, 1)
     if len(arrays[0]) <= group:
@@ -113,7 +112,7 @@ def _posterior_jvp(plain: Callable, fast: Callable, primals: tuple, tangents: tu
     return jax.jvp(posterior, (scores,), tangents[:1])
 
 
-def at(x: Array, *index: Any) -> Array:
+def at(x: Array, *index: int | Array) -> Array:
     """x[index] for single indices, without the wrapping and the gathers that slow a kernel."""
     start = [jnp.asarray(i, jnp.int32) for i in (*index, *[0] * (x.ndim - len(index)))]
     rest = x.shape[len(index) :]
@@ -121,13 +120,13 @@ def at(x: Array, *index: Any) -> Array:
     return jax.lax.dynamic_slice(x, start, sizes, allow_negative_indices=False).reshape(rest)
 
 
-def block(x: Array, *index: Any) -> Float[Array, " lanes"]:
+def block(x: Array, *index: int | Array) -> Float[Array, " lanes"]:
     """The `LANES` entries along the last axis that begin at `index`."""
     sizes = (1,) * (x.ndim - 1) + (LANES,)
     return jax.lax.dynamic_slice(x, index, sizes, allow_negative_indices=False).reshape(LANES)
 
 
-def put(x: Array, value: Any, *index: Any) -> Array:
+def put(x: Array, value: ArrayLike, *index: int | Array) -> Array:
     """x with `value` written from `index` on. Unlike `x.at[index].set`, it is never a scatter."""
     start = [jnp.asarray(i, jnp.int32) for i in (*index, *[0] * (x.ndim - len(index)))]
     value = jnp.asarray(value, x.dtype)
@@ -135,6 +134,6 @@ def put(x: Array, value: Any, *index: Any) -> Array:
     return jax.lax.dynamic_update_slice(x, value, start, allow_negative_indices=False)
 
 
-def like(length: Array, state: Any) -> Any:
+def like(length: Array, state: PyTree) -> PyTree:
     """A loop's first state, marked for `shard_map` as varying between devices as `length` does."""
     return jax.tree.map(lambda x: jnp.where(length < 0, x, x), state)

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 from numpy.typing import NDArray
 
 from hybrid_jax.data import metrics as scoring
 from hybrid_jax.errors import UserError, choices
 from hybrid_jax.structures.trees import LabelledTree
-from hybrid_jax.tasks.batching import Pack, Sizes
+from hybrid_jax.tasks.batching import Pack, Packed, Sizes
 from hybrid_jax.tasks.config import Trained
 from hybrid_jax.tasks.examples import Example
 from hybrid_jax.tasks.options import PredictOptions
@@ -48,7 +48,7 @@ class Parser(SequenceTask):
         self._sizes = Sizes(slack=1.1, coarseness=2)
         self._all_heads = True  # whether the training data gives every word's head
 
-    def potentials(self, params: Params, inputs: Any) -> Scores:
+    def potentials(self, params: Params, inputs: Packed) -> Scores:
         scores: Any = self.network.apply({"params": params}, inputs, method=network.scores)
         return scores
 
@@ -58,7 +58,7 @@ class Parser(SequenceTask):
     def label_count(self, variables: int) -> int:
         return (variables + 1) * len(self.labels)
 
-    def agreement(self) -> dict[str, Any]:
+    def agreement(self) -> dict[str, object]:
         return super().agreement() | {
             "kind of tree": (self.config.head.projective, self.config.head.single_root),
             "kind of input": self.inputs.kind(),
@@ -92,7 +92,12 @@ class Parser(SequenceTask):
         return of
 
     def loss(
-        self, params: Params, inputs: Any, targets: Any, key: PRNGKeyArray | None, progress: Array
+        self,
+        params: Params,
+        inputs: Packed,
+        targets: PyTree,
+        key: PRNGKeyArray | None,
+        progress: Array,
     ) -> Array:
         losses: Any = self.network.apply(
             {"params": params},

@@ -1,7 +1,7 @@
 """The square that the network sees of each person, and random changes to it."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -54,11 +54,11 @@ class Crop(NamedTuple):
     side: float
     extent: NDArray[np.float64]  # the image's width and height
 
-    def on_square(self, points: Any) -> NDArray[np.float32]:
+    def on_square(self, points: NDArray[np.floating]) -> NDArray[np.float32]:
         """Points of the image as points of the square."""
         return ((points - self.corner) / self.side).astype(np.float32)
 
-    def in_image(self, points: Any) -> NDArray[np.float64]:
+    def in_image(self, points: NDArray[np.floating]) -> NDArray[np.float64]:
         """Points of the square as the nearest points of the image."""
         return np.clip(self.corner + self.side * points, 0, self.extent - 0.5)
 

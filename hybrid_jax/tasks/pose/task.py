@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 from numpy.typing import NDArray
 
 from hybrid_jax import nn, pretrained
@@ -77,16 +77,16 @@ class PoseTask(Task):
             (~np.isnan(x.person.joints[:, 0])).sum() for x in squares if purpose == "train"
         )
 
-        def inputs(pack: Pack) -> Any:
+        def inputs(pack: Pack) -> PyTree:
             pixels = np.array([[squares[i].pixels for i in part] for part in pack.sequences])
             return pixels, bounds[pack.sequences]
 
         return Batches(examples, packs, inputs, max(labelled, 1))
 
-    def init(self, key: PRNGKeyArray, inputs: Any) -> Params:
+    def init(self, key: PRNGKeyArray, inputs: PyTree) -> Params:
         return self.network.init(key, inputs[0] / 255, train=True)["params"]
 
-    def potentials(self, params: Params, inputs: Any) -> Potentials:
+    def potentials(self, params: Params, inputs: PyTree) -> Potentials:
         return super().potentials(params, inputs[0] / 255)._replace(bounds=inputs[1])
 
     def _maps(self, potentials: Potentials) -> tuple[HeatMaps, HeatMaps]:
@@ -118,7 +118,7 @@ class PoseTask(Task):
         whole = jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
         return self.structure(whole._replace(mrf=(whole.detector, tables[0]) if tables else None))
 
-    def agreement(self) -> dict[str, Any]:
+    def agreement(self) -> dict[str, object]:
         config = self.config
         return {
             "skeleton": config.skeleton,
@@ -131,7 +131,7 @@ class PoseTask(Task):
     def _joints(self, examples: Sequence[Example]) -> list[NDArray[np.float32]]:
         return [x.inputs.on_square(x.inputs.person.joints) for x in examples]
 
-    def targets(self, examples: Sequence[Example], packs: list[Pack]) -> Callable[[Pack], Any]:
+    def targets(self, examples: Sequence[Example], packs: list[Pack]) -> Callable[[Pack], PyTree]:
         if self.config.mrf:
             count, side = len(self.config.skeleton.joints), self.config.detector.size // STRIDE
             scores = jax.ShapeDtypeStruct((1, count, side, side), np.float32)
@@ -141,7 +141,14 @@ class PoseTask(Task):
                 raise UserError(f"skeleton.limbs: {error} For that, set mrf.iterations.") from None
         return by_slot(packs, self._joints(examples), np.stack)
 
-    def loss(self, params: Params, inputs: Any, targets: Any, key: Any, progress: Array) -> Array:
+    def loss(
+        self,
+        params: Params,
+        inputs: PyTree,
+        targets: PyTree,
+        key: Any,
+        progress: Array,
+    ) -> Array:
         """The cross-entropy from a blurred point to the heat map, before and after the MRF."""
         augment = jax.vmap(partial(crops.augment, self._augment, self.config.skeleton.mirror))
         images, joints = augment(row_keys(key, len(targets)), inputs[0] / 255, targets)

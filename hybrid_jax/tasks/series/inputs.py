@@ -8,7 +8,7 @@ import flax.linen as linen
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 from numpy.typing import NDArray
 from pydantic import Field
 
@@ -88,12 +88,12 @@ class Readings(Inputs):
         symbols = tuple(len(own or ()) for own in self.stored["categories"])
         return _Embedding(symbols, self.config.gaps)
 
-    def kind(self) -> Any:
+    def kind(self) -> object:
         return self.stored["columns"], [own is None for own in self.stored["categories"]]
 
     def encode(
         self, examples: Sequence[Example], packs: list[Pack], sizes: Sizes
-    ) -> Callable[[Pack], Any]:
+    ) -> Callable[[Pack], PyTree]:
         features = np.concatenate(list(map(self.standardised, examples)))
         return lambda pack: features[pack.items]
 

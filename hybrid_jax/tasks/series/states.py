@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import flax.linen as linen
 import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
@@ -231,16 +231,16 @@ class StateFinder(SeriesTask):
         categories = tuple(own and tuple(own) for own in stored["categories"])
         return self._hmm._replace(columns=Columns(tuple(stored["columns"]), categories))
 
-    def init(self, key: PRNGKeyArray, inputs: Any) -> Params:
+    def init(self, key: PRNGKeyArray, inputs: PyTree) -> Params:
         return {}
 
-    def targets(self, examples: Sequence[Example], packs: list[Pack]) -> Callable[[Pack], Any]:
+    def targets(self, examples: Sequence[Example], packs: list[Pack]) -> Callable[[Pack], PyTree]:
         return lambda pack: ()
 
-    def expect(self, params: Params, inputs: Any, targets: Any) -> tuple[Array, Any]:
+    def expect(self, params: Params, inputs: PyTree, targets: PyTree) -> tuple[Array, PyTree]:
         return -self.potentials(params, inputs).log_partition().sum(), ()
 
-    def maximise(self, params: Params, statistics: Any) -> Params:
+    def maximise(self, params: Params, statistics: PyTree) -> Params:
         return params
 
     def summary(self, examples: Sequence[Example]) -> list[str]:
@@ -254,14 +254,14 @@ class StateFinder(SeriesTask):
             lines.append("No rows are held out, so the development score is of the fitted rows.")
         return lines
 
-    def decode(self, potentials: Any, decoder: str) -> Answer:
+    def decode(self, potentials: PyTree, decoder: str) -> Answer:
         if isinstance(potentials, Recording):
             total = np.array([[potentials.log_likelihood()]])
         else:
             total = self.apply("log Z", Chain.log_partition, potentials)
         return super().decode(potentials, decoder) | {"log_likelihood": total}
 
-    def decode_for_report(self, potentials: Any, decoder: str) -> Answer:
+    def decode_for_report(self, potentials: PyTree, decoder: str) -> Answer:
         return self.decode(potentials, decoder)
 
     def judge(self, examples: Sequence[Example], name: str) -> Judge:

@@ -13,7 +13,7 @@ import flax.linen as linen
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 from numpy.typing import NDArray
 
 from hybrid_jax.data.files import open_bytes, unreadable
@@ -85,7 +85,7 @@ class SeriesTask(SequenceTask):
             head = config.head.build(self.columns, linear=True)
         return Readings(config.embedding, vocabularies["inputs"]), config.encoder.build(), head
 
-    def agreement(self) -> dict[str, Any]:
+    def agreement(self) -> dict[str, object]:
         return super().agreement() | {
             "kind of head": self._longest,
             "feature columns": self.inputs.kind(),
@@ -105,12 +105,12 @@ class SeriesTask(SequenceTask):
             if len(x.inputs) > limit
         ]
 
-        def inputs(pack: Pack) -> Any:
+        def inputs(pack: Pack) -> PyTree:
             return batches.inputs(pack) if pack.items.size else examples[pack.sequences.item()]
 
         return Batches(examples, batches.packs + alone, inputs, batches.items)
 
-    def run(self, method: str, params: Params, inputs: Any) -> Any:
+    def run(self, method: str, params: Params, inputs: PyTree) -> PyTree:
         if not isinstance(inputs, Example):
             return super().run(method, params, inputs)
         on_one_device = jax.device_put(jax.device_get(params))
@@ -124,7 +124,7 @@ class SeriesTask(SequenceTask):
 
         return Recording(len(inputs.inputs), self.window, window)
 
-    def mean(self, each: list[Any]) -> Any:
+    def mean(self, each: list[PyTree]) -> PyTree:
         if not isinstance(each[0], Recording):
             return super().mean(each)
         return each[0]._replace(window=lambda rows: combine(x.window(rows) for x in each))
@@ -149,7 +149,7 @@ class SeriesTask(SequenceTask):
         names = np.arange(len(self.labels)) // self._copies
         return (labels[..., None] == names) | (labels[..., None] < 0)
 
-    def targets(self, examples: Sequence[Example], packs: list[Pack]) -> Callable[[Pack], Any]:
+    def targets(self, examples: Sequence[Example], packs: list[Pack]) -> Callable[[Pack], PyTree]:
         self._objective  # noqa: B018  (its mistakes are found before training)
         each = list(map(self._numbered, examples))
         unknown = next((x for x in examples if None in x.labels), None)
@@ -170,7 +170,12 @@ class SeriesTask(SequenceTask):
         return self.config.objective.build(self.columns)
 
     def loss(
-        self, params: Params, inputs: Any, targets: Any, key: PRNGKeyArray | None, progress: Array
+        self,
+        params: Params,
+        inputs: PyTree,
+        targets: PyTree,
+        key: PRNGKeyArray | None,
+        progress: Array,
     ) -> Array:
         return self._objective(self.in_training(params, inputs, key), targets, Step(progress, key))
 
@@ -225,7 +230,7 @@ class SeriesTask(SequenceTask):
 
     # Output
 
-    def spell(self, labels: NDArray[np.int32], example: Example | None = None) -> list[Any]:
+    def spell(self, labels: NDArray[np.int32], example: Example | None = None) -> list[str]:
         return output.typed(self.names)[labels[labels >= 0] // self._copies].tolist()
 
     def answers(
@@ -243,13 +248,13 @@ class SeriesTask(SequenceTask):
         given = self._conditioner(examples) if options.fixed else lambda potentials, _: potentials
         return runner.run(runner.batches(examples), lambda *x: self.answer(given(*x), options))
 
-    def _conditioner(self, examples: Sequence[Example]) -> Callable[[Any, Pack], Any]:
+    def _conditioner(self, examples: Sequence[Example]) -> Callable[[PyTree, Pack], PyTree]:
         """A function that restricts a pack's potentials to the labels that its examples have."""
         if not examples[0].labels:
             raise UserError("--fixed keeps a table's labels, and this run has no label column.")
         each = list(map(self._numbered, examples))
 
-        def given(potentials: Any, pack: Pack) -> Any:
+        def given(potentials: PyTree, pack: Pack) -> PyTree:
             if isinstance(potentials, Recording):
                 own = each[pack.sequences.item()][None]
                 return potentials._replace(

@@ -8,7 +8,7 @@ import flax.linen as linen
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from hybrid_jax import losses, mbr, nn
@@ -59,11 +59,13 @@ class System(Section):
         """The log-likelihood of each state, up to a constant for each frame."""
         return jax.nn.log_softmax(outputs)
 
-    def target(self, recording: Recording, words: Words, inventory: Inventory, step: float) -> Any:
+    def target(
+        self, recording: Recording, words: Words, inventory: Inventory, step: float
+    ) -> PyTree:
         """What `loss` needs of one recording. Raises if it cannot be trained on."""
         raise NotImplementedError
 
-    def stack(self, targets: Sequence[Any]) -> Any:
+    def stack(self, targets: Sequence[PyTree]) -> PyTree:
         """The targets as arrays with one entry for each recording. Sequences are padded with -1."""
         padded = np.full((len(targets), max(1, *map(len, targets))), -1, np.int32)
         for row, target in zip(padded, targets, strict=True):
@@ -71,7 +73,7 @@ class System(Section):
         return padded
 
     def loss(
-        self, head: Params, outputs: Array, lengths: Array, targets: Any, inventory: Inventory
+        self, head: Params, outputs: Array, lengths: Array, targets: PyTree, inventory: Inventory
     ) -> Array:
         """For each slot."""
         raise NotImplementedError
@@ -158,14 +160,16 @@ class Frames(_Hybrid):
     def scores(self, head: Params, outputs: Array, inventory: Inventory) -> Array:
         return jax.nn.log_softmax(outputs) - np.array(inventory.log_priors, np.float32)[None, None]
 
-    def target(self, recording: Recording, words: Words, inventory: Inventory, step: float) -> Any:
+    def target(
+        self, recording: Recording, words: Words, inventory: Inventory, step: float
+    ) -> PyTree:
         topology = self.topology(inventory)
         return np.concatenate(
             [topology.stretch(*x) for x in inventory.frame_phones(recording, step)]
         )
 
     def loss(
-        self, head: Params, outputs: Array, lengths: Array, targets: Any, inventory: Inventory
+        self, head: Params, outputs: Array, lengths: Array, targets: PyTree, inventory: Inventory
     ) -> Array:
         chosen = jax.nn.one_hot(_framed(targets, outputs.shape[1]), outputs.shape[2], dtype=bool)
         return -jnp.where(chosen, jax.nn.log_softmax(outputs), 0).sum((1, 2))
@@ -189,14 +193,16 @@ class SequenceTrained(_Hybrid):
         "given the audio. likelihood is only for study, because the network collapses under it.",
     )
 
-    def target(self, recording: Recording, words: Words, inventory: Inventory, step: float) -> Any:
+    def target(
+        self, recording: Recording, words: Words, inventory: Inventory, step: float
+    ) -> PyTree:
         return self._graph(recording, words, inventory)
 
-    def stack(self, targets: Sequence[Any]) -> Any:
+    def stack(self, targets: Sequence[PyTree]) -> PyTree:
         return Graph.stack(targets) if isinstance(targets[0], Graph) else super().stack(targets)
 
     def likelihood(
-        self, scores: Array, lengths: Array, targets: Any, inventory: Inventory
+        self, scores: Array, lengths: Array, targets: PyTree, inventory: Inventory
     ) -> Array:
         """log p(audio, transcript), or log p(audio, phones) for targets that give each frame's."""
         if isinstance(targets, Graph):
@@ -208,7 +214,7 @@ class SequenceTrained(_Hybrid):
         return self._all_phones(clamped, lengths, inventory).log_partition()
 
     def loss(
-        self, head: Params, outputs: Array, lengths: Array, targets: Any, inventory: Inventory
+        self, head: Params, outputs: Array, lengths: Array, targets: PyTree, inventory: Inventory
     ) -> Array:
         scores = self.scores(head, outputs, inventory)
         if self.criterion == "likelihood":
@@ -248,7 +254,9 @@ class GMM(SequenceTrained):
     def scores(self, head: Params, outputs: Array, inventory: Inventory) -> Any:
         return self._module(inventory).apply({"params": head}, self.observations(outputs))
 
-    def target(self, recording: Recording, words: Words, inventory: Inventory, step: float) -> Any:
+    def target(
+        self, recording: Recording, words: Words, inventory: Inventory, step: float
+    ) -> PyTree:
         if not recording.utterance.phones:
             return self._graph(recording, words, inventory)
         phones, sizes = zip(*inventory.frame_phones(recording, step), strict=True)
@@ -266,7 +274,7 @@ class MixtureSteps(NamedTuple):
     network: linen.Module
     inventory: Inventory
 
-    def expect(self, params: Params, inputs: Any, targets: Any) -> tuple[Array, Any]:
+    def expect(self, params: Params, inputs: PyTree, targets: PyTree) -> tuple[Array, PyTree]:
         outputs = self.network.apply({"params": params["network"]}, inputs)
         scores = self.system.scores(params["head"], outputs, self.inventory)
 
@@ -277,7 +285,7 @@ class MixtureSteps(NamedTuple):
         frames = (jax.lax.collapse(x, 0, 2) for x in (self.system.observations(outputs), occupancy))
         return -total, nn.GMMEmissions.mixture(params["head"]).statistics(*frames)
 
-    def maximise(self, params: Params, statistics: Any) -> Params:
+    def maximise(self, params: Params, statistics: PyTree) -> Params:
         """The pseudocount keeps every component's log-weight finite."""
         mixture = nn.GMMEmissions.mixture(params["head"])
         mixture = mixture.maximise(statistics, jnp.array(_MIN_VARIANCE), jnp.array(1e-3))
@@ -348,11 +356,13 @@ class Gaussians(_Hybrid):
             return with_filler(scores, inventory, self.topology(inventory))
         return scores
 
-    def target(self, recording: Recording, words: Words, inventory: Inventory, step: float) -> Any:
+    def target(
+        self, recording: Recording, words: Words, inventory: Inventory, step: float
+    ) -> PyTree:
         check_fits(recording, fewest_frames(words, topology := self.topology(inventory)))
         return graphs.transcript(topology, words, inventory.silence).graph
 
-    def stack(self, targets: Sequence[Any]) -> Any:
+    def stack(self, targets: Sequence[PyTree]) -> PyTree:
         return Graph.stack(targets)
 
 
@@ -376,7 +386,7 @@ class BaumWelch(NamedTuple):
     system: Gaussians
     inventory: Inventory
 
-    def expect(self, params: Params, inputs: Any, targets: Any) -> tuple[Array, Any]:
+    def expect(self, params: Params, inputs: PyTree, targets: PyTree) -> tuple[Array, PyTree]:
         head, features = params["head"], features_by_slot(inputs)
         weight = _FIRST_WEIGHT ** jnp.maximum(1 - head["epochs"] / self.system.annealing, 0)
 
@@ -388,7 +398,7 @@ class BaumWelch(NamedTuple):
         sums = jnp.einsum("sfk,sfd->kd", occupancy, _powers(features), precision="highest")
         return -total / weight, (occupancy.sum((0, 1))[:, None], sums)
 
-    def maximise(self, params: Params, statistics: Any) -> Params:
+    def maximise(self, params: Params, statistics: PyTree) -> Params:
         """A state that has had no frame stays as wide as all the data."""
         counts, (sums, squares) = statistics[0], jnp.split(statistics[1], 2, 1)
         means = sums / jnp.maximum(counts, 1)
@@ -416,13 +426,15 @@ class CTC(System):
     def size(self, inventory: Inventory) -> int:
         return len(inventory.phones) + 1
 
-    def target(self, recording: Recording, words: Words, inventory: Inventory, step: float) -> Any:
+    def target(
+        self, recording: Recording, words: Words, inventory: Inventory, step: float
+    ) -> PyTree:
         labels = np.array([phone + 1 for word in words for phone in word[0]], np.int32)
         check_fits(recording, len(labels) + int((labels[1:] == labels[:-1]).sum()))
         return labels
 
     def loss(
-        self, head: Params, outputs: Array, lengths: Array, targets: Any, inventory: Inventory
+        self, head: Params, outputs: Array, lengths: Array, targets: PyTree, inventory: Inventory
     ) -> Array:
         return losses.ctc(outputs, lengths, targets, (targets >= 0).sum(1))
 
@@ -459,7 +471,7 @@ class Transducer(CTC):
         return self._module(inventory).init(key, *inputs)["params"]
 
     def loss(
-        self, head: Params, outputs: Array, lengths: Array, targets: Any, inventory: Inventory
+        self, head: Params, outputs: Array, lengths: Array, targets: PyTree, inventory: Inventory
     ) -> Any:
         sizes = (targets >= 0).sum(1)
         return self._module(inventory).apply({"params": head}, outputs, lengths, targets, sizes)

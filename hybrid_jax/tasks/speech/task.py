@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 from numpy.typing import NDArray
 
 from hybrid_jax.data.speech import Utterance
@@ -240,7 +240,7 @@ class Recogniser(Task):
         rows = runner.run(runner.batches(examples), lambda acoustics, _: acoustics.scores)
         return [(example, frames_of(scores, example.inputs)) for example, scores in rows]
 
-    def agreement(self) -> dict[str, Any]:
+    def agreement(self) -> dict[str, object]:
         if isinstance(self.system, systems.Transducer):
             raise UserError("Transducers have no potentials to average, so make no ensemble.")
         return {
@@ -287,11 +287,16 @@ class Recogniser(Task):
             Example(x, (), x.utterance.place) for x in self.usable([x.inputs for x in examples])
         ]
 
-    def targets(self, examples: Sequence[Example], packs: list[Pack]) -> Callable[[Pack], Any]:
+    def targets(self, examples: Sequence[Example], packs: list[Pack]) -> Callable[[Pack], PyTree]:
         return by_slot(packs, [x.labels[0] for x in examples], self.system.stack)
 
     def loss(
-        self, params: Params, inputs: Packed, targets: Any, key: Any, progress: Array
+        self,
+        params: Params,
+        inputs: Packed,
+        targets: PyTree,
+        key: Any,
+        progress: Array,
     ) -> Array:
         def loss(params: Params) -> Array:
             return self._loss(params, inputs, targets, key)
@@ -302,7 +307,7 @@ class Recogniser(Task):
         nothing = jnp.zeros(inputs.lengths.shape)
         return jax.lax.cond(inputs.lengths.any(), jax.checkpoint(loss), lambda _: nothing, params)
 
-    def _loss(self, params: Params, inputs: Packed, targets: Any, key: PRNGKeyArray) -> Array:
+    def _loss(self, params: Params, inputs: Packed, targets: PyTree, key: PRNGKeyArray) -> Array:
         keys, augment = jax.random.split(key, 3), self.config.augment
         timed = bool(self.inventory.durations)
         if self._frozen:  # an encoder's neighbouring features are not neighbouring frequencies

@@ -76,7 +76,9 @@ class Columns(tuple[Labels, ...]):
         both = jnp.stack([jnp.where(x < 0, -1, x + first) for x, first in pairs], -1)
         return both.reshape(*both.shape[:-2], -1)
 
-    def targets(self, examples: Sequence[Example]) -> Callable[[Any], NDArray[np.int32]]:
+    def targets(
+        self, examples: Sequence[Example]
+    ) -> Callable[[NDArray[np.int32]], NDArray[np.int32]]:
         """A function from item numbers, counted through the examples, to their labelling."""
         columns = zip(self, by_column(examples, len(self)), self.firsts, strict=True)
         numbers = np.column_stack(
@@ -87,11 +89,13 @@ class Columns(tuple[Labels, ...]):
         ).astype(np.int32)
         return lambda items: numbers[items].reshape(*items.shape[:-1], -1)
 
-    def allowed(self, examples: Sequence[Example]) -> Callable[[Any], NDArray[np.bool_]]:
+    def allowed(
+        self, examples: Sequence[Example]
+    ) -> Callable[[NDArray[np.int32]], NDArray[np.bool_]]:
         """Likewise, to what their known labels leave open for each variable."""
         tables = list(map(Labels.allowed_table, self, by_column(examples, len(self))))
 
-        def of(items: Any) -> NDArray[np.bool_]:
+        def of(items: NDArray[np.int32]) -> NDArray[np.bool_]:
             # No variable can take another column's labels, whatever is allowed of those.
             return np.concatenate([table(items) for table in tables], -1).repeat(len(self), -2)
 

@@ -20,7 +20,7 @@ _SETTLED = 1e-3  # Loopy has converged once its messages change by less than thi
 
 
 class _Decoder(Section):
-    def build(self, columns: Columns, key: str) -> Callable[[Any], Any]:
+    def build(self, columns: Columns, key: str) -> Callable[[Structure], Array]:
         """The function of a structure. `key` names this section in messages."""
         raise NotImplementedError
 

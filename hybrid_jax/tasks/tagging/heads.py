@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 import flax.linen as linen
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from hybrid_jax import nn
@@ -36,7 +37,7 @@ class _Head(Section):
     def check(self, examples: Sequence[Example], labels: Labels) -> None:
         """Refuse training data that the head could not produce."""
 
-    def structure(self, columns: Columns) -> Any:
+    def structure(self, columns: Columns) -> object:
         """What is the same for any two heads whose structures can be combined."""
         return "chain"
 
@@ -67,7 +68,7 @@ class _ChainHead(_Head):
             return {}
         places = [old[0].index(label) if label in old[0] else -1 for label in new[0]]
 
-        def moved(x: Any, axis: int = -1) -> Any:
+        def moved(x: NDArray[np.float32], axis: int = -1) -> Params:
             with_zeros = np.concatenate([x, np.zeros_like(x.take([0], axis))], axis)
             return with_zeros.take(places, axis)
 
@@ -142,7 +143,7 @@ class SegmentHead(_Head):
         tags, longest = columns[0].tags, self.max_length or columns[0].longest_span
         return nn.SegmentHead(len(tags.span_types), longest, tags.outside)
 
-    def structure(self, columns: Columns) -> Any:
+    def structure(self, columns: Columns) -> object:
         return "segments", self.max_length or columns[0].longest_span
 
 
@@ -175,7 +176,7 @@ class CoupledHead(_Head):
             )
         return nn.CoupledChainsHead(tuple(labels.tags for labels in columns), self.coupled)
 
-    def structure(self, columns: Columns) -> Any:
+    def structure(self, columns: Columns) -> object:
         return "coupled", self.coupled
 
     def decoders(self) -> dict[str, Any]:

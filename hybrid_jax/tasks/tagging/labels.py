@@ -313,7 +313,9 @@ class Labels:
                 f"{choices(label, dict.fromkeys(self.names))}"
             ) from None
 
-    def allowed_table(self, examples: Sequence[Example]) -> Callable[[Any], NDArray[np.bool_]]:
+    def allowed_table(
+        self, examples: Sequence[Example]
+    ) -> Callable[[NDArray[np.int32]], NDArray[np.bool_]]:
         """A function from item numbers, counted through the examples, to their allowed labels."""
         bits = np.concatenate([np.packbits(self.allowed(example), 1) for example in examples])
         return lambda items: np.unpackbits(bits[items], -1, len(self.tags)).view(bool)

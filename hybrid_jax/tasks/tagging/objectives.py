@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from hybrid_jax import losses
@@ -16,6 +16,7 @@ from hybrid_jax.nn.layers import AXIS
 from hybrid_jax.schemes import TagSet
 from hybrid_jax.structures.logspace import log, zero_forbidden
 from hybrid_jax.structures.protocol import Structure
+from hybrid_jax.tasks.batching import Packed
 from hybrid_jax.tasks.extensions import Custom, resolve
 from hybrid_jax.tasks.sequences import SequenceTask
 from hybrid_jax.tasks.tagging.columns import Columns
@@ -160,7 +161,7 @@ class Counting(NamedTuple):
     tags: TagSet
     smoothing: float
 
-    def expect(self, params: Params, inputs: Any, targets: Array) -> tuple[Array, Params]:
+    def expect(self, params: Params, inputs: Packed, targets: Array) -> tuple[Array, Params]:
         """How often the labels select each parameter: the gradient of their score."""
 
         def score(params: Params) -> Array:
@@ -172,7 +173,7 @@ class Counting(NamedTuple):
     def maximise(self, params: Params, statistics: Params) -> Params:
         """Counts as an HMM's log-probabilities. After each label comes another, or the end."""
 
-        def normalised(counts: Array, allowed: Any) -> Array:
+        def normalised(counts: Array, allowed: ArrayLike) -> Array:
             counts = jnp.where(allowed, counts + self.smoothing, 0)
             return zero_forbidden(log(counts / counts.sum(-1, keepdims=True)))  # the head forbids
 

@@ -14,7 +14,7 @@ import flax.linen as linen
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 from pydantic import Field, PositiveInt
 
 from hybrid_jax.nn.heads import unpack
@@ -163,7 +163,7 @@ class PooledTagger(Tagger):
 
     def encode_packs(
         self, examples: Sequence[Example], packs: list[Pack], sizes: Sizes
-    ) -> Callable[[Pack], Any]:
+    ) -> Callable[[Pack], PyTree]:
         tokens, features = (x.encode(examples, packs, sizes) for x in (self.inputs, self._sparse))
         return lambda x: (tokens(x), features(x), np.full(len(x.items), self.share, np.float32))
 
@@ -173,7 +173,12 @@ class PooledTagger(Tagger):
         return combine(members, [1 - self.share, self.share])
 
     def loss(
-        self, params: Params, inputs: Any, targets: Any, key: PRNGKeyArray | None, progress: Array
+        self,
+        params: Params,
+        inputs: Packed,
+        targets: Array,
+        key: PRNGKeyArray | None,
+        progress: Array,
     ) -> Array:
         """The mean of the two models' losses."""
         members, step = self.in_training(params, inputs, key), Step(progress, key)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 from numpy.typing import NDArray
 
 from hybrid_jax.data import metrics as scoring
@@ -15,7 +15,7 @@ from hybrid_jax.errors import UserError
 from hybrid_jax.schemes import Scheme
 from hybrid_jax.structures import queries
 from hybrid_jax.structures.protocol import Structure
-from hybrid_jax.tasks.batching import Pack
+from hybrid_jax.tasks.batching import Pack, Packed
 from hybrid_jax.tasks.config import Trained, Vocabularies
 from hybrid_jax.tasks.evaluation import Gold
 from hybrid_jax.tasks.examples import Example
@@ -59,7 +59,7 @@ class Tagger(SequenceTask):
         for name, decoder in config.decoders.items():
             decoder.build(columns, f"decoders.{name}")
 
-    def agreement(self) -> dict[str, Any]:
+    def agreement(self) -> dict[str, object]:
         return {
             "labels": [(labels.tags, labels.names) for labels in self.columns],
             "kind of head": self.config.head.structure(self.columns),
@@ -68,7 +68,7 @@ class Tagger(SequenceTask):
 
     # Training
 
-    def targets(self, examples: Sequence[Example], packs: list[Pack]) -> Callable[[Pack], Any]:
+    def targets(self, examples: Sequence[Example], packs: list[Pack]) -> Callable[[Pack], PyTree]:
         partial = False
         for labels, own in zip(self.columns, by_column(examples, len(self.columns)), strict=True):
             self.config.head.check(own, labels)
@@ -90,7 +90,12 @@ class Tagger(SequenceTask):
         return self.config.objective.build(self.columns)
 
     def loss(
-        self, params: Params, inputs: Any, targets: Any, key: PRNGKeyArray | None, progress: Array
+        self,
+        params: Params,
+        inputs: Packed,
+        targets: Array,
+        key: PRNGKeyArray | None,
+        progress: Array,
     ) -> Array:
         return self._objective(self.in_training(params, inputs, key), targets, Step(progress, key))
 

@@ -38,7 +38,7 @@ def warps_for(entries: int, per_thread: int) -> int:
 
 
 def launch(
-    kernel: Any,
+    kernel: triton.JITFunction,
     inputs: Sequence[Array],
     outputs: Sequence[Output],
     *,

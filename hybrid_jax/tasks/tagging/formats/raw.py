@@ -60,7 +60,7 @@ class TextTagger(Tagger):
             return Splitter(Conventions(**stored))
         return Splitter(_from_vocabulary(self.vocabularies["inputs"]))
 
-    def agreement(self) -> dict[str, Any]:
+    def agreement(self) -> dict[str, object]:
         return super().agreement() | {"data.unit": self.config.data.by_character}
 
     def tag(self, runner: Runner, texts: Iterable[str], decoder: str | None) -> list[list[Record]]:

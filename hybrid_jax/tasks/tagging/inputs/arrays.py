@@ -5,7 +5,7 @@ from typing import Any
 
 import flax.linen as linen
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 from numpy.typing import NDArray
 from pydantic import Field
 
@@ -65,12 +65,12 @@ class Scaler(Inputs):
     def module(self) -> linen.Module:
         return _Dropout(self.config.dropout)
 
-    def kind(self) -> Any:
+    def kind(self) -> object:
         return "arrays", len(self._mean)
 
     def encode(
         self, examples: Sequence[Example], packs: list[Pack], sizes: Sizes
-    ) -> Callable[[Pack], Any]:
+    ) -> Callable[[Pack], PyTree]:
         for example in examples:
             if len(example.inputs) and (width := example.inputs.shape[1]) != len(self._mean):
                 raise UserError(

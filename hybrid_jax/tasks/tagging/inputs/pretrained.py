@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import jax
 import numpy as np
+from jaxtyping import Array, PyTree
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
@@ -118,12 +119,13 @@ class Contextual:
         words[windows.firsts] = range(len(windows.firsts))
         table = np.empty((len(windows.firsts), self.module.size), np.float16)
 
-        def encode(weights: Params, *inputs: Any) -> Any:
+        def encode(weights: Params, *inputs: Array) -> PyTree:
             return self.module.apply({"params": weights}, *inputs)
 
         for batch in packs:
             inputs = windows.subwords[batch.items], batch.segments
-            vectors = devices.fetch(self._apply("encode", encode, *inputs, shared=self._on_devices))
+            vectors = self._apply("encode", encode, *inputs, shared=self._on_devices, quickly=False)
+            vectors = devices.fetch(vectors)
             word = words[batch.items]
             table[word[word >= 0]] = vectors[word >= 0]
         return table

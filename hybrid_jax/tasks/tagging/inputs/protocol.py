@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as linen
+from jaxtyping import PyTree
 
 from hybrid_jax.tasks.batching import Pack, Sizes
 from hybrid_jax.tasks.examples import Example
@@ -22,13 +23,13 @@ class Inputs(abc.ABC):
         """The embedding."""
 
     @abc.abstractmethod
-    def kind(self) -> Any:
+    def kind(self) -> object:
         """What is the same for any two models that can read the same examples."""
 
     @abc.abstractmethod
     def encode(
         self, examples: Sequence[Example], packs: list[Pack], sizes: Sizes
-    ) -> Callable[[Pack], Any]:
+    ) -> Callable[[Pack], PyTree]:
         """A function that gives the embedding's input for any of the packs."""
 
     def initial(self) -> Params:

@@ -71,5 +71,5 @@ class TextInputs(Inputs):
         """The examples with their text as the model looks it up."""
         return with_composed_text(examples) if self.composes else examples
 
-    def kind(self) -> Any:
+    def kind(self) -> object:
         return "text", self.columns

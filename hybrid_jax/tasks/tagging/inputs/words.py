@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import flax.linen as linen
 import numpy as np
+from jaxtyping import PyTree
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
@@ -219,7 +220,7 @@ class Vocabulary(TextInputs):
 
     def _spellings(
         self, words: list[str], kinds: NDArray[np.int32], packs: list[Pack], sizes: Sizes
-    ) -> Callable[[Pack], tuple[Any, Any]]:
+    ) -> Callable[[Pack], tuple[PyTree, PyTree]]:
         """A function that gives a pack's distinct spellings, after the pointers into them."""
         if self.config.characters is None:
             return lambda _: (None, None)
@@ -229,7 +230,7 @@ class Vocabulary(TextInputs):
             needed = max(len(np.unique(part)) for part in kinds[pack.items])
             rows[pack.shape] = sizes.fit(("spellings", pack.shape), needed, 16)
 
-        def of(pack: Pack) -> tuple[Any, Any]:
+        def of(pack: Pack) -> tuple[PyTree, PyTree]:
             here = kinds[pack.items]
             listed = np.zeros((len(here), rows[pack.shape]), np.int32)
             for part, numbers in enumerate(here):
