@@ -1,6 +1,7 @@
 """Minimising a function of a tree of arrays. Every optimiser is an Optax transformation.
 
-Those with a line search are given the objective itself, as `value_fn`, by `descend`.
+Those with a line search are given the objective itself, as `value_fn`, by `descend` and
+`search_steps`.
 """
 
 from collections.abc import Callable
@@ -14,10 +15,9 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
 from numpy.typing import NDArray
 
-Objective = Callable[[PyTree], Float[Array, ""]]
+from hybrid_jax.estimators.line_search import Objective, wolfe_search
 
 MAX_NEWTON_PARAMETERS = 5000
-_LINE_SEARCH_STEPS = 20
 _HESSIAN_ROWS = 16  # that are computed at once
 _EIGENVALUE_ROUNDINGS = 100  # an eigenvalue's error, in roundings of the largest
 _SOLVER_TOLERANCE = 0.01  # conjugate gradients stop at a residual of this share of the gradient
@@ -33,6 +33,15 @@ class Minimum(NamedTuple):
 
     params: PyTree
     values: NDArray[np.float64]
+
+
+class Descent(NamedTuple):
+    """The parameters and state after a step, and the value and the gradient's norm before it."""
+
+    params: PyTree
+    state: optax.OptState
+    value: Array
+    norm: Array
 
 
 def _second_order(
@@ -51,8 +60,7 @@ def _second_order(
         return restore(-jnp.where(jnp.vdot(step, slope) > 0, step, slope)), state
 
     direction = optax.GradientTransformationExtraArgs(lambda _: optax.EmptyState(), update)
-    search = optax.scale_by_zoom_linesearch(_LINE_SEARCH_STEPS, initial_guess_strategy="one")
-    return optax.chain(direction, search)
+    return optax.chain(direction, wolfe_search())
 
 
 def newton(damping: float = 0.01) -> optax.GradientTransformation:
@@ -123,7 +131,7 @@ def lbfgs(memory: int = 10) -> optax.GradientTransformation:
     >>> round(float(minimize(lambda x: (x - 3) ** 2, 0.0, lbfgs(5)).params), 3)
     3.0
     """
-    return optax.lbfgs(memory_size=memory)
+    return optax.lbfgs(memory_size=memory, linesearch=wolfe_search())
 
 
 def momentum(learning_rate: float, decay: float = 0.9) -> optax.GradientTransformation:
@@ -145,21 +153,59 @@ def momentum(learning_rate: float, decay: float = 0.9) -> optax.GradientTransfor
 sgd, adam = optax.sgd, optax.adam
 
 
+def _step(
+    objective: Objective,
+    optimizer: optax.GradientTransformation,
+    params: PyTree,
+    state: optax.OptState,
+    value: Array,
+    gradient: PyTree,
+) -> Descent:
+    changes, state = optax.with_extra_args_support(optimizer).update(
+        gradient, state, params, value=value, grad=gradient, value_fn=objective
+    )
+    return Descent(optax.apply_updates(params, changes), state, value, optax.tree.norm(gradient))
+
+
 def descend(
     objective: Objective,
     optimizer: optax.GradientTransformation,
     params: PyTree,
     state: optax.OptState,
-) -> tuple[PyTree, optax.OptState, Array, Array]:
-    """One step: the next parameters and state, and the value and gradient norm before it."""
+) -> Descent:
+    """One step of any optimiser."""
     if optax.tree.get(state, "grad") is not None:  # a line search ended here, and kept both
         value, gradient = optax.value_and_grad_from_state(objective)(params, state=state)
     else:
         value, gradient = jax.value_and_grad(objective)(params)
-    changes, state = optax.with_extra_args_support(optimizer).update(
-        gradient, state, params, value=value, grad=gradient, value_fn=objective
-    )
-    return optax.apply_updates(params, changes), state, value, optax.tree.norm(gradient)
+    return _step(objective, optimizer, params, state, value, gradient)
+
+
+def search_steps(
+    objective: Objective,
+    optimizer: optax.GradientTransformation,
+    params: PyTree,
+    state: optax.OptState,
+    steps: int,
+) -> Descent:
+    """Several steps of an optimiser with a line search, which alone calls the objective.
+
+    A new state has an infinite value and a gradient of 0. So one more step comes first, which goes
+    nowhere, and leaves in the state the value and the gradient at the start.
+    """
+
+    def step(number: Array, last: Descent) -> Descent:
+        known = (optax.tree.get(last.state, name) for name in ("value", "grad"))
+        following = _step(objective, optimizer, last.params, last.state, *known)
+        if (count := optax.tree.get(following.state, "count")) is None:
+            return following
+        # L-BFGS must not count that step, or it would estimate the curvature from it.
+        count = jnp.where(number < 0, 0, count)
+        return following._replace(state=optax.tree.set(following.state, count=count))
+
+    value = optax.tree.get(state, "value")
+    first = jnp.where(value == jnp.inf, -1, 0)
+    return jax.lax.fori_loop(first, steps, step, Descent(params, state, value, value))
 
 
 def start(optimizer: optax.GradientTransformation, params: PyTree) -> optax.OptState:
@@ -196,9 +242,7 @@ def minimize(
     optimizer = optimizer or lbfgs()
 
     @jax.jit
-    def step(
-        params: PyTree, state: optax.OptState, args: tuple[PyTree, ...]
-    ) -> tuple[PyTree, optax.OptState, Array, Array]:
+    def step(params: PyTree, state: optax.OptState, args: tuple[PyTree, ...]) -> Descent:
         return descend(lambda x: objective(x, *args), optimizer, params, state)
 
     params = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x, float)), params)

@@ -1,8 +1,7 @@
 """Small pieces that the other modules share, chosen to be quick to compile and to run."""
 
 import contextlib
-import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -72,6 +71,40 @@ def dropout(module: nn.Module, x: Array, rate: float, train: bool, rows: int = 0
     return jnp.where(noise >= cut, x * (_BYTE_VALUES / (_BYTE_VALUES - cut)), 0)
 
 
+class _Terms(NamedTuple):
+    """Rows of a table, with the terms on the first axis. They are taken one term at a time, which
+    stays in cache, and so takes half as long as all at once.
+    """
+
+    rows: Array
+    weights: Array | None
+
+    def weighted(self, x: Array) -> Array:
+        return x if self.weights is None else x * self.weights
+
+
+def _add_rows(table: Array, terms: _Terms) -> Array:
+    def add(total: Array, term: _Terms) -> tuple[Array, None]:
+        return total + term.weighted(table.at[term.rows].get(mode="promise_in_bounds")), None
+
+    nothing = jnp.zeros_like(table, shape=(*terms.rows.shape[1:], table.shape[1]))
+    return jax.lax.scan(add, nothing, terms)[0]
+
+
+def _add_to_rows(given: tuple[Array, _Terms], change: Array) -> tuple[Array, None]:
+    """The gradient, in one table. JAX's own would make a table for each term, and add them up."""
+
+    def add(total: Array, term: _Terms) -> tuple[Array, None]:
+        return total.at[term.rows].add(term.weighted(change), mode="promise_in_bounds"), None
+
+    table, terms = given
+    return jax.lax.scan(add, jnp.zeros_like(table), terms)[0], None
+
+
+_sum_of_rows = jax.custom_vjp(_add_rows)
+_sum_of_rows.defvjp(lambda *given: (_add_rows(*given), given), _add_to_rows)
+
+
 def sum_of_rows(
     module: nn.Module,
     table: Float[Array, "entries size"],
@@ -80,13 +113,11 @@ def sum_of_rows(
     train: bool = False,
 ) -> Float[Array, "*rows positions size"]:
     """For each position, the sum of some rows of a table. Dropout leaves out whole terms."""
-    terms = table.at[jnp.moveaxis(chosen, -1, 0)].get(mode="promise_in_bounds")
+    weights = None
     if train and rate:
-        kept = dropout(module, jnp.ones(jnp.shape(chosen), table.dtype), rate, train)
-        # Without the barrier, XLA compiles the random generator again for each term.
-        terms *= jax.lax.optimization_barrier(jnp.moveaxis(kept, -1, 0))[..., None]
-    # Written out, because a CPU's reduction over this axis takes most of a step.
-    return functools.reduce(jnp.add, jnp.unstack(terms))
+        weights = dropout(module, jnp.ones(jnp.shape(chosen), table.dtype), rate, train)
+        weights = jnp.moveaxis(weights, -1, 0)[..., None]
+    return _sum_of_rows(table, _Terms(jnp.moveaxis(chosen, -1, 0), weights))
 
 
 def uniform(key: Array, shape: tuple[int, ...]) -> Array:

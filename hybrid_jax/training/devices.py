@@ -75,13 +75,16 @@ def spread(
     return _compiled(on_device, (_SHARED, _SPLIT), _SPLIT, compiler_options=options)
 
 
-def spread_update(update: Callable[..., PyTree], *, deterministic: bool) -> Callable[..., PyTree]:
+def spread_update(
+    update: Callable[..., PyTree], *, deterministic: bool, quickly: bool = False
+) -> Callable[..., PyTree]:
     """Compile `update(state, part, rates)`, which combines the parts itself over `AXIS`.
 
-    There is one result, and it takes over the memory of `state`.
+    There is one result, and it takes over the memory of `state`. `quickly` is as for `spread`.
     """
-    on_gpu = jax.devices()[0].platform == "gpu"
-    options = {"xla_gpu_deterministic_ops": True} if deterministic and on_gpu else None
+    options = quick_to_compile() if quickly else {}
+    if deterministic and jax.devices()[0].platform == "gpu":
+        options["xla_gpu_deterministic_ops"] = True
     return _compiled(
         lambda state, parts, rates: update(state, _own(parts), rates),
         (_SHARED, _SPLIT, _SHARED),

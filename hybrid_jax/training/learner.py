@@ -12,7 +12,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, PyTree
 
 from hybrid_jax.errors import UserError
-from hybrid_jax.estimators.optimizers import MAX_NEWTON_PARAMETERS, descend, start
+from hybrid_jax.estimators.optimizers import MAX_NEWTON_PARAMETERS, search_steps, start
 from hybrid_jax.training import devices
 from hybrid_jax.training.config import Rates, TrainConfig
 from hybrid_jax.training.optimizers import Newton
@@ -76,7 +76,10 @@ def _learner(
     def first_state(seed: int, given: Params) -> State:
         return devices.replicate(begin(np.uint32(seed), given, first_part(problem)))
 
-    step = devices.spread_update(update, deterministic=config.deterministic)
+    # A whole batch is for models with little or no network, which take long to compile for the
+    # little time that they run.
+    quickly = whole is not None
+    step = devices.spread_update(update, deterministic=config.deterministic, quickly=quickly)
     return Learner(first_state, step, whole)
 
 
@@ -173,13 +176,10 @@ def whole_batch(problem: Problem, config: TrainConfig) -> Learner:
         def objective(params: Params) -> Array:
             return (data_loss(params) + rates.penalty * optax.tree.vdot(params, params)) / items
 
-        def step(state: State, _: None) -> tuple[State, Array]:
-            params, memory, loss, norm = descend(objective, optimizer, state.params, state.memory)
-            return State(params, memory, state.step + 1), jnp.where(norm < jnp.inf, loss, jnp.nan)
-
         with config.products():
-            state, losses = jax.lax.scan(step, state, length=settings.steps)
-        return state, losses[-1]
+            end = search_steps(objective, optimizer, state.params, state.memory, settings.steps)
+        loss = jnp.where(end.norm < jnp.inf, end.value, jnp.nan)
+        return State(end.params, end.state, state.step + settings.steps), loss
 
     def memory(params: Params, *_: object) -> PyTree:
         size = sum(x.size for x in jax.tree.leaves(params))
