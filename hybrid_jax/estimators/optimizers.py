@@ -63,11 +63,26 @@ def _second_order(
     return optax.chain(direction, wolfe_search())
 
 
+def _divided(slope: Float[Array, " n"], hessian: Float[Array, "n n"]) -> Float[Array, " n"]:
+    """The slope times the Hessian's inverse, with each eigenvalue taken as positive.
+
+    The parameters are first scaled to one curvature. Otherwise a steep one would hide the others'
+    eigenvalues in its rounding.
+    """
+    eps = jnp.finfo(slope.dtype).eps
+    units = jnp.sqrt(abs(hessian.diagonal()) + eps * abs(hessian).max(1))
+    units = jnp.where(units > 0, units, 1)
+    curvatures, axes = jnp.linalg.eigh(hessian / jnp.outer(units, units))
+    along = jnp.matmul(slope / units, axes, precision="highest")
+    along /= abs(curvatures) + _EIGENVALUE_ROUNDINGS * eps * abs(curvatures).max()
+    return jnp.matmul(axes, along, precision="highest") / units
+
+
 def newton(damping: float = 0.01) -> optax.GradientTransformation:
     """Newton's method with the whole Hessian, for up to 5,000 parameters.
 
     Args:
-        damping: This times the gradient's norm is added to the size of each eigenvalue. A singular
+        damping: This times the gradient's norm is added to the Hessian's diagonal. A singular
             Hessian, such as that of free tables, then does no harm, and near the minimum the
             steps are still Newton's.
 
@@ -84,14 +99,9 @@ def newton(damping: float = 0.01) -> optax.GradientTransformation:
                 f"Newton's method takes up to {MAX_NEWTON_PARAMETERS:,} parameters, not "
                 f"{len(slope):,}. Use conjugate_gradient or lbfgs."
             )
-        hessian = jax.lax.map(
-            product, jnp.eye(len(slope), dtype=slope.dtype), batch_size=_HESSIAN_ROWS
-        )
-        curvatures, axes = jnp.linalg.eigh(hessian)
-        rounding = _EIGENVALUE_ROUNDINGS * jnp.finfo(slope.dtype).eps * abs(curvatures).max()
-        along = jnp.matmul(slope, axes, precision="highest")
-        along /= abs(curvatures) + damping * jnp.linalg.norm(slope) + rounding
-        return jnp.matmul(axes, along, precision="highest")
+        identity = jnp.eye(len(slope), dtype=slope.dtype)
+        hessian = jax.lax.map(product, identity, batch_size=_HESSIAN_ROWS)
+        return _divided(slope, hessian + damping * jnp.linalg.norm(slope) * identity)
 
     return _second_order(solve)
 
@@ -240,6 +250,8 @@ def minimize(
     3.0
     """
     optimizer = optimizer or lbfgs()
+    if not hasattr(optimizer, "update"):
+        raise TypeError(f"optimizer is {optimizer!r}. Give one that is built, such as newton().")
 
     @jax.jit
     def step(params: PyTree, state: optax.OptState, args: tuple[PyTree, ...]) -> Descent:

@@ -165,13 +165,10 @@ def whole_batch(problem: Problem, config: TrainConfig) -> Learner:
                 sums = jax.lax.scan(add, sums, stack)[0]
             return jax.lax.psum(sums, devices.AXIS)
 
-        # Each batch is differentiated by itself, so that memory does not grow with the data.
-        data_loss = jax.custom_jvp(lambda params: total(params)[0])
-
-        @data_loss.defjvp
-        def _(primals: tuple[Params], tangents: tuple[Params]) -> tuple[Array, Array]:
-            loss, gradient = total(*primals)
-            return loss, optax.tree.vdot(gradient, *tangents)
+        # Each batch is differentiated by itself, so that memory does not grow with the data. Under
+        # a custom_jvp, jax 0.10 would drop the chain's own rules from the scan, and a Hessian fail.
+        data_loss = jax.custom_vjp(lambda params: total(params)[0])
+        data_loss.defvjp(total, lambda gradient, weight: (optax.tree.scale(weight, gradient),))
 
         def objective(params: Params) -> Array:
             return (data_loss(params) + rates.penalty * optax.tree.vdot(params, params)) / items

@@ -63,3 +63,12 @@ def test_the_objective_is_compiled_once_and_the_state_is_that_of_optax():
     )
     assert steps.lower(x, state).as_text().count(".tan ") == 1
     assert jax.tree.structure(state) == jax.tree.structure(optax.lbfgs().init(x))
+
+
+def test_newton_is_not_slowed_by_a_steep_parameter():
+    weights, best = jnp.array([1e-2, 1, 1e3, 1e6, 0]), jnp.array([5, -2, 0.3, 1e-2, 0])
+    quadratic, newton = lambda x: weights @ (x - best) ** 2, optimizers.newton()
+    found = optimizers.minimize(quadratic, jnp.zeros(5), newton, iterations=10)
+    np.testing.assert_allclose(found.params, best, atol=1e-2)
+    with pytest.raises(TypeError, match=r"such as newton\(\)"):
+        optimizers.minimize(quadratic, jnp.zeros(5), optimizers.newton)

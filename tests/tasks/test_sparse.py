@@ -42,6 +42,17 @@ def test_lbfgs_and_conjugate_gradient_reach_one_optimum(files, tmp_path):
     ]
 
 
+@pytest.mark.slow
+def test_newton_reaches_the_optimum_of_lbfgs(files, tmp_path):
+    losses = []
+    for kind, steps in ("lbfgs", 80), ("newton", 15):
+        train = f"train={{epochs: 1, optimizer: {{kind: {kind}, steps: {steps}}}}}"
+        few = 'embedding.templates=["shape[0]"]', f"data.train={files}/train.txt"
+        command("train", "loglinear", *few, train, "--out", tmp_path / kind)
+        losses.append(json.loads((tmp_path / kind / "log.jsonl").read_text())["loss"])
+    close(*losses)
+
+
 def test_the_hmm_is_the_smoothed_counts(tmp_path):
     (tmp_path / "t.jsonl").write_text('{"w": ["a", "b", "a"], "labels": ["X", "Y", "Y"]}\n' * 2)
     data = f"data.train={tmp_path}/t.jsonl", f"data.dev={tmp_path}/t.jsonl", "data.word_column=w"
