@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from types import ModuleType
 
 
@@ -16,13 +16,6 @@ def extra(module: str, name: str = "pretrained") -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         raise UserError(f"This needs {module}: pip install 'hybrid-jax[{name}]'.") from None
-
-
-def known_decoder(name: str, known: Collection[str]) -> str:
-    """The name, if the run has such a decoder."""
-    if name not in known:
-        raise UserError(f"decoder: this run has no {name!r}. {choices(name, known)}")
-    return name
 
 
 def choices(name: str, known: Iterable[str]) -> str:

@@ -98,8 +98,13 @@ class Structure(abc.ABC):
         index = indexing.explicit(index, batch)
         leaves, layout = jax.tree.flatten(self)
         for number, leaf in enumerate(leaves):
+            sizes = list(zip(leaf.shape, batch, strict=False))
+            if len(sizes) < len(batch) or any(own not in (1, whole) for own, whole in sizes):
+                raise ValueError(
+                    f"This {type(self).__name__} holds an array of shape {leaf.shape}. Each must "
+                    f"start with the batch axes {batch}, of size 1 where the examples share it."
+                )
             # On an axis with one example, the first array stands for the batch.
-            sizes = zip(leaf.shape, batch, strict=False)
             shared = [own == 1 and (whole != 1 or number > 0) for own, whole in sizes]
             leaves[number] = indexing.take(leaf, index, shared)
         chosen = jax.tree.unflatten(layout, leaves)

@@ -55,7 +55,7 @@ def fit(
         (state, best), history = restored
         losses = history.pop()["losses"] if "losses" in history[-1] else []
         state = devices.replicate(state)
-        logger.info("Resuming after epoch %d and %d steps.", len(history), len(losses))
+        logger.info("Resuming at step %d of epoch %d.", len(losses) + 1, len(history) + 1)
         _write_logs(folder, config, history)
         if history:
             problem.watch(history)

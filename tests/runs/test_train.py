@@ -93,7 +93,7 @@ def test_a_full_disk_ctrl_c_and_a_damaged_checkpoint_change_nothing_in_the_end(
     damaged.write_bytes(newest.read_bytes()[:-50] + b"\x01" * 50)
     command(*recipe, "--out", tmp_path, "--resume")
     assert "4.safetensors is damaged" in caplog.text
-    assert "Resuming after epoch 2 and 5 steps" in caplog.text
+    assert "Resuming at step 6 of epoch 3" in caplog.text
     resumed, unbroken = contents(tmp_path), contents(run)
     assert resumed["metrics.json"] == unbroken["metrics.json"]
     # Not byte for byte, because safetensors writes its header's entries in any order.

@@ -122,3 +122,12 @@ def test_marginals_inside_shard_map_are_each_devices_own():
     (unary,), mesh = normal(0, (2, 4, 3)), jax.sharding.Mesh(jax.devices(), "batch")
     split = jax.shard_map(marginals, mesh=mesh, in_specs=jax.P("batch"), out_specs=jax.P("batch"))
     close(jax.jit(split)(unary), marginals(unary))
+
+
+def test_an_array_without_the_batch_axes_is_refused_and_not_indexed():
+    class WithOwnShape(hj.Chain):
+        shape = 2, 4, 3
+
+    p = WithOwnShape(np.zeros((2, 4, 3)), np.zeros((3, 3))).replace(start=np.zeros(3))
+    with pytest.raises(ValueError, match=r"shape \(3,\). Each must start with the batch axes"):
+        p[0]

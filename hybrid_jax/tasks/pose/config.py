@@ -107,7 +107,11 @@ class Detector(Section):
     """A ResNet-18 and a head, which give a heat map of a quarter of the image's size."""
 
     size: Annotated[int, ADJUSTABLE] = Field(
-        128, ge=32, le=512, multiple_of=32, description="The side of the square input, in pixels."
+        128,
+        ge=32,
+        le=512,
+        multiple_of=32,
+        description="The side of the square input, in pixels. It is a multiple of 32.",
     )
     pretrained: str | None = Field(
         None, description="A ResNet-18 on the hub or in a folder, such as timm/resnet18.a1_in1k."
