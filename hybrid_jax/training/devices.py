@@ -116,6 +116,7 @@ class Compiled:
 
     def __init__(self) -> None:
         self._functions: dict[Hashable, Callable[[PyTree, PyTree], PyTree]] = {}
+        self._latest: dict[Hashable, tuple[PyTree, PyTree]] = {}  # an argument, and its result
 
     def __call__(
         self,
@@ -138,3 +139,10 @@ class Compiled:
         if name not in self._functions:
             self._functions[name] = spread(call, quickly=quickly)
         return self._functions[name](shared, parts)
+
+    def once(self, name: Hashable, function: Callable[[PyTree], PyTree], parts: PyTree) -> PyTree:
+        """The same, computed only once while several callers in turn ask about one batch."""
+        latest = self._latest.get(name)
+        if latest is None or latest[0] is not parts:
+            latest = self._latest[name] = parts, self(name, function, parts)
+        return latest[1]

@@ -89,7 +89,7 @@ def at_thresholds(
 
         return columns.joined(list(map(column, range(len(columns)))))
 
-    spans = apply("span marginals", marginals, structure)
+    spans = apply.once("span marginals", marginals, structure)
     return {
         x: {"labels": apply("best spans", best, structure, spans, shared=np.float32(x))}
         for x in thresholds
