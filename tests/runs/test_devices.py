@@ -13,7 +13,7 @@ import pytest
 import hybrid_jax as hj
 from hybrid_jax.runs import documents, schema
 from hybrid_jax.tasks.experiment import Experiment
-from hybrid_jax.training import devices
+from hybrid_jax.training.devices import Compiled
 from hybrid_jax.training.learner import first_part
 from tests import corpora, figures, voices
 from tests.enumeration import close, get_case
@@ -155,7 +155,7 @@ def test_every_training_step_lowers_for_cuda_and_tpu(task, files, tmp_path, as_o
 
 
 def test_callers_share_the_result_for_one_batch_and_only_for_that():
-    apply, parts = devices.Compiled(), np.ones((devices.count(), 3))
+    apply, parts = Compiled(), np.ones((jax.device_count(), 3))
     first = apply.once("twice", lambda x: 2 * x, parts)
     assert apply.once("twice", lambda x: 2 * x, parts) is first
     close(apply.once("twice", lambda x: 2 * x, parts + 1), 4)
