@@ -1,4 +1,4 @@
-# The network of timit-hybrid, trained by CTC. Never run.
+# The network of timit-hybrid, trained by CTC.
 extends: timit-hybrid
 system: {kind: ctc}
 decoder: beam

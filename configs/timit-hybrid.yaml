@@ -1,4 +1,4 @@
-# Graves et al.'s deep BiLSTM + HMM for the full TIMIT corpus: give data.train=FOLDER. Never run.
+# Graves et al.'s deep BiLSTM + HMM for the full TIMIT corpus: give data.train=FOLDER.
 task: speech
 seed: 0
 features: {deltas: 2, stack: 1}

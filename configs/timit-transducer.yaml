@@ -1,4 +1,4 @@
-# The network of timit-hybrid, as a transducer. Never run.
+# The network of timit-hybrid, as a transducer.
 extends: timit-hybrid
 system: {kind: transducer, hidden: 250}
 decoder: beam
